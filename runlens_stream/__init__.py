@@ -1,0 +1,76 @@
+"""Persist an AI agent's events and stream them live.
+
+Names are imported on first use, so that an agent which only records loads no web code.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from runlens_stream.errors import (
+    ConfigurationError,
+    EventConflictError,
+    InvalidEventError,
+    InvalidRequestError,
+    LimitExceededError,
+    RunCorruptError,
+    RunLensError,
+    RunNotFoundError,
+    RunReadOnlyError,
+    StorageError,
+    StoreUnavailableError,
+)
+
+if TYPE_CHECKING:
+    from runlens_stream.bus import EventBus
+    from runlens_stream.events.limits import Limits
+    from runlens_stream.events.model import ObservabilityEvent
+    from runlens_stream.events.sanitize import sanitize_event_data
+    from runlens_stream.observers import ObserverError
+    from runlens_stream.settings import Settings
+    from runlens_stream.stores.local.store import LocalEventStore
+    from runlens_stream.web.app import create_app
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "EventBus": "bus",
+    "Limits": "events.limits",
+    "LocalEventStore": "stores.local.store",
+    "ObservabilityEvent": "events.model",
+    "ObserverError": "observers",
+    "Settings": "settings",
+    "create_app": "web.app",
+    "sanitize_event_data": "events.sanitize",
+}
+
+__all__ = [
+    "ConfigurationError",
+    "EventBus",
+    "EventConflictError",
+    "InvalidEventError",
+    "InvalidRequestError",
+    "LimitExceededError",
+    "Limits",
+    "LocalEventStore",
+    "ObservabilityEvent",
+    "ObserverError",
+    "RunCorruptError",
+    "RunLensError",
+    "RunNotFoundError",
+    "RunReadOnlyError",
+    "Settings",
+    "StorageError",
+    "StoreUnavailableError",
+    "create_app",
+    "sanitize_event_data",
+]
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,3 @@
+from runlens_stream.cli.main import main
+
+main()

@@ -1,0 +1,29 @@
+"""The `runlens-stream` command."""
+
+import click
+
+from runlens_stream import __version__
+from runlens_stream.cli import maintain, read, serve
+from runlens_stream.cli.terminal import printable
+from runlens_stream.errors import RunLensError
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except RunLensError as error:
+            raise click.ClickException(printable(error.message)) from None
+        except KeyboardInterrupt:
+            ctx.exit(130)
+
+
+@click.group(
+    "runlens-stream",
+    cls=_Commands,
+    commands=[*serve.COMMANDS, *read.COMMANDS, *maintain.COMMANDS],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(__version__, prog_name="runlens-stream")
+def main() -> None:
+    """Watch AI agents while they run. Try `runlens-stream demo`."""

@@ -1,0 +1,48 @@
+"""The options that several commands share, and turning them into settings."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from runlens_stream.cli.terminal import log_to_terminal
+
+if TYPE_CHECKING:
+    from runlens_stream.settings import Settings
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+config = click.option(
+    "--config", type=click.Path(dir_okay=False, path_type=Path), help="A TOML file of settings."
+)
+root = click.option("--root", metavar="DIR", help="The runs folder.  [default: ./runs]")
+state_dir = click.option(
+    "--state-dir", metavar="DIR", help="Keep the index here, not in ROOT/.runlens."
+)
+url = click.option("--url", help="Ask this server instead of reading the files.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for pipes.")
+event_type = click.option(
+    "--event-type",
+    multiple=True,
+    metavar="TYPE",
+    help="Only this type, or a prefix such as 'tool.*'.",
+)
+
+
+def local(command: Command) -> Command:
+    return root(state_dir(config(command)))
+
+
+def local_or_remote(command: Command) -> Command:
+    return url(local(command))
+
+
+def settings_from(options: dict[str, Any]) -> "Settings":
+    from runlens_stream.settings import load_settings
+
+    log_to_terminal()
+    settings = load_settings(**options)
+    # A root given on the command line beats a server named in the environment.
+    ignore_url = options.get("root") and not options.get("url")
+    return settings.model_copy(update={"url": None}) if ignore_url else settings

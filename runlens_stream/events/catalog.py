@@ -1,0 +1,28 @@
+"""The known event types and the keys that each requires of `data`."""
+
+from collections.abc import Mapping
+from types import MappingProxyType
+
+_CALL = ("tool_name", "call_id")
+_FAMILIES: tuple[tuple[str, tuple[str, ...]], ...] = (
+    ("run.created run.started run.completed run.failed", ()),
+    ("run.state_changed", ("from_state", "to_state")),
+    ("skill.match_evaluated skill.selected skill.loaded skill.activated", ()),
+    ("skill.validation_failed prompt.assembled", ()),
+    ("llm.requested llm.responded llm.failed", ()),
+    ("tool.requested tool.started tool.completed", _CALL),
+    ("tool.failed", (*_CALL, "status", "error_code", "retryable")),
+    ("permission.evaluated permission.allowed permission.denied", ()),
+    ("hook.started hook.completed hook.blocked hook.failed", ("hook_name",)),
+    ("recovery.started recovery.completed recovery.failed", ()),
+    ("artifact.created artifact.validated artifact.rejected", ("path",)),
+)
+
+CATALOG: Mapping[str, tuple[str, ...]] = MappingProxyType(
+    {event_type: keys for types, keys in _FAMILIES for event_type in types.split()}
+)
+
+# Other writers are held only to the keys that alerts depend on.
+REQUIRED_WHEN_READING: Mapping[str, tuple[str, ...]] = MappingProxyType(
+    {"tool.failed": CATALOG["tool.failed"]}
+)

@@ -1,0 +1,139 @@
+"""From what a publisher or another writer gave us to a checked, sanitized, encoded event."""
+
+import json
+import os
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from pydantic import ValidationError
+from pydantic_core import from_json
+
+from runlens_stream.errors import InvalidEventError
+from runlens_stream.events.catalog import CATALOG, REQUIRED_WHEN_READING
+from runlens_stream.events.limits import Limits
+from runlens_stream.events.model import ObservabilityEvent
+from runlens_stream.events.sanitize import Sanitizer, sanitize_text
+from runlens_stream.events.shrink import MAX_STORED_BYTES, shrink
+
+_FIELDS = frozenset(ObservabilityEvent.model_fields)
+_STORED_FIELDS = ("event_id", "run_id", "sequence", "timestamp", "event_type")
+_LONGEST_SEQUENCE = 16
+_validate = ObservabilityEvent.__pydantic_validator__.validate_python
+_encode = ObservabilityEvent.__pydantic_serializer__.to_json
+
+
+class Draft(NamedTuple):
+    """An event that is ready to store and lacks only its sequence."""
+
+    event: ObservabilityEvent
+    encoded: bytes
+
+    def line(self, sequence: int) -> bytes:
+        # Quotes inside JSON strings are escaped, so the first match is the field itself.
+        return self.encoded.replace(b',"sequence":1,', b',"sequence":%d,' % sequence, 1)
+
+
+def parse_json(text: bytes | str) -> Any:
+    """Parse JSON. Raises InvalidEventError with the place of the fault, never the text."""
+    try:
+        return from_json(text)
+    except ValueError:
+        pass
+    # The fast parser refuses escaped lone surrogates, which Python's json module writes.
+    try:
+        return json.loads(text if isinstance(text, str) else text.decode("utf-8-sig"))
+    except json.JSONDecodeError as error:
+        cause = f"{error.msg.removesuffix(' at')} at character {error.pos + 1}"
+    except UnicodeDecodeError:
+        cause = "the text is not UTF-8"
+    except RecursionError:
+        cause = "it is nested too deeply"
+    except ValueError:
+        cause = "a number has too many digits"
+    raise InvalidEventError(f"not valid JSON: {cause}")
+
+
+def draft_event(fields: object, run_id: str, run_dir: str | None, limits: Limits | None) -> Draft:
+    """Check and clean a published event.
+
+    With no `limits`, the rules for reading apply: what is oversized is shortened, and only
+    `tool.failed` has required keys.
+    """
+    given = {**_as_object(fields), "sequence": 1}
+    for optional in ("timestamp", "source", "event_id", "run_id"):
+        if given.get(optional, "") is None:
+            del given[optional]
+    if "event_id" not in given:
+        given["event_id"] = "evt_" + os.urandom(12).hex()
+    given.setdefault("run_id", run_id)
+    return Draft(*_finish(given, run_id, run_dir, limits))
+
+
+def read_event(
+    fields: object, run_id: str, run_dir: str | None
+) -> tuple[ObservabilityEvent, bytes]:
+    """Check and clean an event found in a log. Returns it with its encoding."""
+    given = dict(_as_object(fields))
+    for name in _STORED_FIELDS:
+        if name not in given:
+            raise InvalidEventError(f"{name} is required", field=name)
+    return _finish(given, run_id, run_dir, None)
+
+
+def _as_object(fields: object) -> Mapping[str, Any]:
+    if not isinstance(fields, (dict, Mapping)):
+        raise InvalidEventError("an event must be a JSON object", field=None)
+    return fields
+
+
+def _finish(
+    given: dict[str, Any], run_id: str, run_dir: str | None, limits: Limits | None
+) -> tuple[ObservabilityEvent, bytes]:
+    if given["run_id"] != run_id:
+        raise InvalidEventError("run_id is not the id of this run", field="run_id")
+    sanitizer = Sanitizer(run_dir, limits)
+    _sanitize_fields(given, sanitizer)
+    try:
+        event: ObservabilityEvent = _validate(given)
+    except ValidationError as error:
+        field, message = describe_validation_error(error)
+        raise InvalidEventError(message, field=field) from None
+    for key in (CATALOG if limits else REQUIRED_WHEN_READING).get(event.event_type, ()):
+        if key not in event.data:
+            raise InvalidEventError(
+                f"data.{key} is required for {event.event_type}", field=f"data.{key}"
+            )
+    encoded = _encode(event)
+    if limits:
+        limits.check_size(len(encoded) + sanitizer.long_text_bytes)
+    if len(encoded) > MAX_STORED_BYTES - _LONGEST_SEQUENCE:
+        # Measured as if the sequence were at its longest, so a stored event is never cut again.
+        excess = len(encoded) - len(str(event.sequence)) + _LONGEST_SEQUENCE - MAX_STORED_BYTES
+        shrink(event.data, shrink(event.model_extra, excess) if event.model_extra else excess)
+        encoded = _encode(event)
+    return event, encoded
+
+
+def _sanitize_fields(given: dict[str, Any], sanitizer: Sanitizer) -> None:
+    data = given.get("data")
+    if data is None:
+        given["data"] = {}
+    elif isinstance(data, (dict, Mapping)):
+        given["data"] = sanitizer.mapping(data)
+    if isinstance(source := given.get("source"), str):
+        given["source"] = sanitizer.text(source)
+    if not _FIELDS.issuperset(given):
+        extra = {key: given.pop(key) for key in list(given) if key not in _FIELDS}
+        given.update(sanitizer.mapping(extra) | given)
+
+
+def describe_validation_error(error: ValidationError) -> tuple[str, str]:
+    """The first faulty field and a sentence about it, without the value."""
+    fault = error.errors(include_input=False, include_url=False)[0]
+    field = sanitize_text(".".join(str(part) for part in fault["loc"]))
+    if fault["type"] == "missing":
+        return field, f"{field} is required"
+    cause = fault["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    if cause.startswith(field):
+        return field, cause
+    return field, f"{field} {cause}" if cause[0].islower() else f"{field}: {cause}"

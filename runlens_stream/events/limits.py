@@ -1,0 +1,33 @@
+"""How large and how deep input may be."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from runlens_stream.errors import LimitExceededError
+
+KIB = 1024
+MIB = 1024 * KIB
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    """What a publisher may send."""
+
+    # Nesting kept when reading, and the most that can be allowed: parsers fail near 200 levels.
+    DEEPEST: ClassVar[int] = 128
+
+    max_event_bytes: int = MIB
+    max_event_depth: int = 64
+
+    def check_size(self, size: int) -> None:
+        if size > self.max_event_bytes:
+            raise LimitExceededError(
+                f"an event may be at most {self.max_event_bytes} bytes (max_event_bytes)",
+                limit="max_event_bytes",
+            )
+
+    def too_deep(self) -> LimitExceededError:
+        return LimitExceededError(
+            f"an event's data may be at most {self.max_event_depth} levels deep (max_event_depth)",
+            limit="max_event_depth",
+        )

@@ -1,0 +1,165 @@
+"""Turning any value into JSON that is safe to store and show. A second pass changes nothing."""
+
+import math
+import os
+import re
+from collections.abc import Iterable, Mapping
+from datetime import date, time
+from enum import Enum
+from functools import lru_cache
+from typing import Any
+
+from pydantic_core import to_json
+
+from runlens_stream.events.limits import Limits
+from runlens_stream.events.paths import hide_paths
+from runlens_stream.events.secrets import (
+    REDACTED,
+    is_secret_flag,
+    is_secret_key,
+    is_token_count,
+    redact_secrets,
+)
+from runlens_stream.events.shrink import MAX_STORED_BYTES, shrink
+
+MAX_TEXT_CHARACTERS = 4096
+
+_MAX_INTEGER_BITS = 13_000  # just under the 4,300 digits that JSON parsers take
+_CACHED_CHARACTERS = 48
+_REDACTION_ROUNDS = 4
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
+_ROUTE_KEY = re.compile(r"(?:url|uri|route|endpoint|href)s?\Z", re.IGNORECASE)
+
+
+def sanitize_event_data(
+    data: Mapping[Any, Any], run_dir: str | os.PathLike[str] | None = None
+) -> dict[str, Any]:
+    """Return a copy of `data` with secrets and outside paths hidden and long values cut.
+
+    Paths inside `run_dir` become relative. What JSON cannot carry becomes text.
+    """
+    cleaned = Sanitizer(None if run_dir is None else os.path.abspath(run_dir)).mapping(data)
+    shrink(cleaned, len(to_json(cleaned)) - MAX_STORED_BYTES)
+    return cleaned
+
+
+def sanitize_text(text: str, run_dir: str | None = None, is_route: bool = False) -> str:
+    """Apply the rules for text to one string."""
+    if not text.isascii():
+        text = _SURROGATE.sub("\ufffd", text)
+    cleaned = _redact(text, run_dir, is_route)
+    if len(cleaned) <= MAX_TEXT_CHARACTERS:
+        return cleaned
+    marker = f"… [TRUNCATED from {len(text)} characters]"
+    keep, step = MAX_TEXT_CHARACTERS - len(marker), 8
+    # A cut can leave something that reads as a secret or path; back off until it does not.
+    while _redact(cut := cleaned[:keep] + marker, run_dir, is_route) != cut:
+        keep, step = max(0, keep - step), step * 2
+    return cut
+
+
+def _redact(text: str, run_dir: str | None, is_route: bool) -> str:
+    for _ in range(_REDACTION_ROUNDS):
+        cleaned = redact_secrets(text)
+        if ("/" in cleaned or "\\" in cleaned or ".env" in cleaned) and not (
+            is_route and cleaned.startswith("/")
+        ):
+            cleaned = hide_paths(cleaned, run_dir)
+        if cleaned == text:
+            return text
+        text = cleaned
+    return REDACTED
+
+
+@lru_cache(maxsize=8192)
+def _is_clean(short_text: str) -> bool:
+    return sanitize_text(short_text) == short_text
+
+
+def _classify(key: str) -> tuple[bool, bool, bool]:
+    return sanitize_text(key) == key, is_secret_key(key), _ROUTE_KEY.search(key[-16:]) is not None
+
+
+_classify_short = lru_cache(maxsize=8192)(_classify)
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, bytes | bytearray | memoryview):
+        return bytes(value).decode(errors="replace")
+    if isinstance(value, date | time):
+        return value.isoformat()
+    try:
+        return str(value)
+    except Exception:  # noqa: BLE001 - the caller's own __str__ failed
+        return f"<{type(value).__name__}>"
+
+
+class Sanitizer:
+    """Cleans one event. With `limits`, input past them is refused instead of shortened."""
+
+    __slots__ = ("_limits", "_max_depth", "_run_dir", "long_text_bytes")
+
+    def __init__(self, run_dir: str | None, limits: Limits | None = None) -> None:
+        self._run_dir = run_dir
+        self._limits = limits
+        self._max_depth = limits.max_event_depth if limits else Limits.DEEPEST
+        self.long_text_bytes = 0
+
+    def mapping(self, source: Mapping[Any, Any], parents: tuple[int, ...] = ()) -> dict[str, Any]:
+        parents = (*parents, id(source))
+        cleaned: dict[str, Any] = {}
+        for key, value in source.items():
+            name = key if type(key) is str else _as_text(self.value(key, parents))
+            classify = _classify_short if len(name) <= _CACHED_CHARACTERS else _classify
+            is_clean, is_secret, is_route = classify(name)
+            if is_secret and not is_token_count(name, value):
+                item = REDACTED
+            elif type(value) is str:
+                item = self.text(value, is_route)
+            else:
+                item = self.value(value, parents, is_route)
+            if not is_clean:
+                name = self.text(name)
+            if name in cleaned:  # two keys were hidden as the same text
+                name = self.text(f"({len(cleaned) + 1}) {name}")
+            cleaned[name] = item
+        return cleaned
+
+    def text(self, text: str, is_route: bool = False) -> str:
+        if len(text) <= _CACHED_CHARACTERS:
+            if _is_clean(text):
+                return text
+        elif len(text) > MAX_TEXT_CHARACTERS and self._limits:
+            self.long_text_bytes += len(text.encode(errors="replace")) - MAX_TEXT_CHARACTERS
+            self._limits.check_size(self.long_text_bytes)
+        return sanitize_text(text, self._run_dir, is_route)
+
+    def value(self, value: object, parents: tuple[int, ...], is_route: bool = False) -> Any:
+        if value is None or value is True or value is False:
+            return value
+        if isinstance(value, int):
+            return int(value) if value.bit_length() < _MAX_INTEGER_BITS else "[TRUNCATED integer]"
+        if isinstance(value, float):
+            return float(value) if math.isfinite(value) else to_json(float(value)).decode()
+        if type(value) is str:
+            return self.text(value, is_route)
+        if not isinstance(value, (dict, list, tuple, set, frozenset, Mapping)):
+            if isinstance(value, Enum):
+                return self.value(value.value, parents, is_route)
+            return self.text(_as_text(value), is_route)
+        if len(parents) >= self._max_depth or id(value) in parents:
+            if self._limits:
+                raise self._limits.too_deep()
+            return "[TRUNCATED nesting]"
+        if isinstance(value, (dict, Mapping)):
+            return self.mapping(value, parents)
+        return self._items(value, (*parents, id(value)), is_route)
+
+    def _items(self, items: Iterable[object], parents: tuple[int, ...], is_route: bool) -> Any:
+        cleaned = []
+        after_secret_flag = False
+        for item in items:
+            value = REDACTED if after_secret_flag else self.value(item, parents, is_route)
+            after_secret_flag = type(value) is str and value[:1] == "-" and is_secret_flag(value)
+            cleaned.append(value)
+        return cleaned

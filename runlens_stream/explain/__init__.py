@@ -1,0 +1,1 @@
+"""What is derived from events: pure folds, and the files made from them."""

@@ -1,0 +1,79 @@
+"""The few facts about a run that a store keeps current, for the run list and for `stream.end`."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from runlens_stream.events.model import ObservabilityEvent
+from runlens_stream.events.timestamps import format_timestamp
+from runlens_stream.explain.usage import token_counts
+
+Outcome = Literal["running", "completed", "failed"]
+
+_OUTCOMES: dict[str, Outcome] = {
+    "run.started": "running",
+    "run.completed": "completed",
+    "run.failed": "failed",
+}
+_SUBJECT_KEYS = ("tool_name", "model", "hook_name", "to_state", "path", "skill_name", "strategy")
+_LABEL_CHARACTERS = 200
+
+
+@dataclass(slots=True)
+class RunSummary:
+    """Plain JSON values only, so that a store can keep it as it is."""
+
+    outcome: Outcome = "running"
+    name: str | None = None
+    started_at: str | None = None
+    finished_at: str | None = None
+    last_event_at: str | None = None
+    last_event_type: str | None = None
+    last_event_subject: str | None = None
+    event_count: int = 0
+    llm_calls: int = 0
+    tool_calls: int = 0
+    failures: int = 0
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+
+    def after(self, events: Iterable[ObservabilityEvent]) -> "RunSummary":
+        """A new summary that also covers `events`."""
+        summary = replace(self)
+        last = None
+        for last in events:
+            summary._count(last)
+        if last is not None:
+            summary.last_event_at = format_timestamp(last.timestamp)
+            summary.last_event_type = last.event_type
+            summary.last_event_subject = _label(last, _SUBJECT_KEYS)
+        return summary
+
+    def _count(self, event: ObservabilityEvent) -> None:
+        event_type = event.event_type
+        if not self.event_count:
+            self.started_at = format_timestamp(event.timestamp)
+        self.event_count += 1
+        if event_type == "llm.requested":
+            self.llm_calls += 1
+        elif event_type == "tool.requested":
+            self.tool_calls += 1
+        elif event_type == "llm.responded":
+            used, made = token_counts(event.data)
+            if used is not None:
+                self.input_tokens = (self.input_tokens or 0) + used
+            if made is not None:
+                self.output_tokens = (self.output_tokens or 0) + made
+        elif event_type in ("tool.failed", "llm.failed", "hook.failed"):
+            self.failures += 1
+        elif event_type.startswith("run."):
+            self.name = self.name or _label(event, ("name", "plugin"))
+            if outcome := _OUTCOMES.get(event_type):
+                self.outcome = outcome
+                finished = outcome != "running"
+                self.finished_at = format_timestamp(event.timestamp) if finished else None
+
+
+def _label(event: ObservabilityEvent, keys: tuple[str, ...]) -> str | None:
+    values = (event.data.get(key) for key in keys)
+    return next((value[:_LABEL_CHARACTERS] for value in values if isinstance(value, str)), None)

@@ -1,0 +1,27 @@
+"""Reading token counts from an `llm.responded` event."""
+
+from collections.abc import Mapping
+from typing import Any
+
+_MAX_COUNT = 2**53
+
+
+def token_counts(data: Mapping[str, Any]) -> tuple[int | None, int | None]:
+    """Input and output tokens. A count that is absent or redacted is None, never zero."""
+    usage = data.get("usage")
+    if not isinstance(usage, dict):
+        return None, None
+    return (
+        _count(usage, "input_tokens", "prompt_tokens"),
+        _count(usage, "output_tokens", "completion_tokens"),
+    )
+
+
+def _count(usage: dict[str, Any], *spellings: str) -> int | None:
+    for spelling in spellings:
+        value = usage.get(spelling)
+        if isinstance(value, str) and value.isdecimal() and len(value) < 16:
+            return int(value)
+        if isinstance(value, int | float) and type(value) is not bool and 0 <= value < _MAX_COUNT:
+            return int(value)
+    return None

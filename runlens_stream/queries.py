@@ -1,0 +1,170 @@
+"""Answers about runs, written once above the store for the HTTP API and the command line."""
+
+import base64
+import json
+import time
+from collections.abc import AsyncIterator
+from typing import NamedTuple
+
+from pydantic import BaseModel, Field
+
+from runlens_stream.errors import InvalidRequestError, RunNotFoundError, StaleCursorError
+from runlens_stream.events.entries import Entry, Position, Problem, Record
+from runlens_stream.events.filters import TypeFilter
+from runlens_stream.events.limits import MIB
+from runlens_stream.events.model import is_run_id
+from runlens_stream.events.timestamps import format_timestamp
+from runlens_stream.stores.base import EventStore, RunInfo, RunQuery, RunStatus
+
+_RESPONSE_BYTES = 32 * MIB
+_EXAMINED_A_CALL = 200_000
+_PROBLEMS_A_CALL = 1000
+
+
+class ProblemView(BaseModel):
+    line: int
+    reason: str
+    last_good_sequence: int
+
+
+class RunView(BaseModel):
+    """A run in the run list."""
+
+    run_id: str
+    status: RunStatus
+    name: str | None
+    last_sequence: int
+    started_at: str | None
+    finished_at: str | None
+    last_event_at: str | None
+    last_activity_at: str = Field(description="When the log last grew, by the server's clock.")
+    stalls_at: str | None = Field(description="When an unfinished run counts as stalled.")
+    last_event_type: str | None
+    last_event_subject: str | None = Field(description="Its tool, model, hook, state or path.")
+    event_count: int
+    llm_calls: int
+    tool_calls: int
+    failures: int = Field(description="Failed tool calls, model calls and hooks.")
+    input_tokens: int | None
+    output_tokens: int | None
+    problem_count: int
+    first_problem: ProblemView | None
+    legacy: bool = Field(description="An old run that has a trace and no events.")
+
+
+class RunsPage(BaseModel):
+    runs: list[RunView]
+    next_cursor: str | None
+    unindexed: int = Field(description="Runs found at start-up that are not listed yet.")
+
+
+class EventsPage(NamedTuple):
+    records: list[Record]
+    problems: list[Problem]
+    next_sequence: int
+    has_more: bool
+
+
+def run_status(run: RunInfo, stall_after: float) -> RunStatus:
+    silent = time.time() - run.activity > stall_after
+    return "stalled" if run.stored_status == "running" and silent else run.stored_status
+
+
+def view_run(run: RunInfo, stall_after: float) -> RunView:
+    summary = run.summary
+    return RunView(
+        run_id=run.run_id,
+        status=run_status(run, stall_after),
+        last_sequence=run.head.sequence,
+        last_activity_at=format_timestamp(run.activity),
+        stalls_at=None if run.finished else format_timestamp(run.activity + stall_after),
+        problem_count=run.problem_count,
+        first_problem=ProblemView(**run.problems[0].describe()) if run.problems else None,
+        legacy=run.legacy_trace is not None,
+        **{name: getattr(summary, name) for name in summary.__slots__ if name != "outcome"},
+    )
+
+
+async def find_run(store: EventStore, run_id: str, *, whole: bool = False) -> RunInfo:
+    """Raises RunNotFoundError and, if it has to be `whole`, RunCorruptError."""
+    run = await store.run(run_id)
+    if run is None:
+        raise RunNotFoundError
+    if whole and run.problems:
+        raise run.problems[0].error()
+    return run
+
+
+async def list_runs(
+    store: EventStore,
+    *,
+    status: RunStatus | None,
+    limit: int,
+    cursor: str | None,
+    stall_after: float,
+) -> RunsPage:
+    query = RunQuery(limit + 1, "running" if status == "stalled" else status)
+    if cursor:
+        query = query._replace(below=_parse_list_cursor(cursor))
+    stalled_before = time.time() - stall_after
+    if status == "running":
+        query = query._replace(active_since=stalled_before)
+    elif status == "stalled":
+        query = query._replace(below=min(query.below, (stalled_before, "")))
+    runs, unindexed = await store.runs(query)
+    next_cursor = None
+    if len(runs) > limit:
+        last = json.dumps([runs[limit - 1].activity, runs[limit - 1].run_id])
+        next_cursor = base64.urlsafe_b64encode(last.encode()).decode().rstrip("=")
+    views = [view_run(run, stall_after) for run in runs[:limit]]
+    return RunsPage(runs=views, next_cursor=next_cursor, unindexed=unindexed)
+
+
+def _parse_list_cursor(cursor: str) -> tuple[float, str]:
+    try:
+        activity, run_id = json.loads(base64.urlsafe_b64decode(cursor + "=="))
+        if is_run_id(run_id):
+            return float(activity), run_id
+    except (ValueError, TypeError, OverflowError, RecursionError):
+        pass
+    raise InvalidRequestError("cursor is not one that the run list gave out", field="cursor")
+
+
+async def page_events(
+    store: EventStore, run: RunInfo, after_sequence: int, types: TypeFilter, limit: int
+) -> EventsPage:
+    """Up to `limit` matching events. One call's work is bounded, so a page may be short."""
+    records: list[Record] = []
+    problems: list[Problem] = []
+    examined, size = after_sequence, 0
+    if after_sequence > run.head.sequence:
+        return EventsPage(records, problems, examined, has_more=False)
+    async for entries in read_run(store, run, Position(after_sequence)):
+        for entry in entries:
+            if isinstance(entry, Problem):
+                problems += [entry] if len(problems) < _PROBLEMS_A_CALL else []
+                continue
+            examined = entry.sequence
+            if types.matches(entry.event_type):
+                records.append(entry)
+                size += len(entry.encoded)
+            spent = size > _RESPONSE_BYTES or examined - after_sequence >= _EXAMINED_A_CALL
+            if (len(records) == limit or spent) and examined < run.head.sequence:
+                return EventsPage(records, problems, examined, has_more=True)
+    return EventsPage(records, problems, examined, has_more=False)
+
+
+async def read_run(store: EventStore, run: RunInfo, after: Position) -> AsyncIterator[list[Entry]]:
+    """The entries from `after` to where the run ended when `run` was taken, a page at a time.
+
+    Raises StaleCursorError if the log is replaced meanwhile.
+    """
+    while after.is_before(run.head):
+        page = await store.read(run.run_id, after)
+        entries = list(page.entries)
+        while entries and run.head.is_before(entries[-1].position):
+            entries.pop()
+        after = entries[-1].position if entries else after
+        if not entries or (after != run.head and not after.is_before(run.head)):
+            raise StaleCursorError
+        yield entries

@@ -1,0 +1,136 @@
+"""The integrity checks, line by line: JSON, the event contract, run id, sequence, repeated ids.
+
+Every entry's position is greater than the one before, whatever the file holds. The same lines
+from the same `Checkpoint` always give the same entries, so any stretch can be read again.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from runlens_stream.errors import InvalidEventError
+from runlens_stream.events.codec import parse_json, read_event
+from runlens_stream.events.entries import START, Entry, Position, Problem, Record, extend_checksum
+from runlens_stream.events.model import ObservabilityEvent
+from runlens_stream.events.plain import plain_event, starts_plain_log
+
+BLANK = b" \t\r\n\xef\xbb\xbf"  # with the bytes of a BOM
+REPEATED_ID = "its event_id was already used in this run"
+
+
+class LogIdentity(NamedTuple):
+    run_id: str
+    folder: str
+    max_line_bytes: int
+
+
+class Checkpoint(NamedTuple):
+    """All that checking needs to know about the lines before it."""
+
+    position: Position = START
+    line: int = 0
+    plain: bool | None = None  # unknown until the first object
+    bad_lines: int = 0  # since the last event; they account for that many missing sequences
+    unended: bool = False  # the last line is counted, but its newline is not there yet
+
+
+class RewrittenError(Exception):
+    """Bytes that were already checked have changed."""
+
+
+def decode_line(
+    line: bytes, log: LogIdentity, plain: bool | None, next_sequence: int
+) -> tuple[bool | None, tuple[ObservabilityEvent, bytes] | InvalidEventError]:
+    """Whether the log is a plain one, and the line's event or what is wrong with it."""
+    try:
+        fields = parse_json(line)
+        if isinstance(fields, dict):
+            if plain is None:
+                plain = starts_plain_log(fields)
+            if plain:
+                fields = plain_event(fields, log.run_id, next_sequence)
+        return plain, read_event(fields, log.run_id, log.folder)
+    except InvalidEventError as error:
+        return plain, error
+
+
+class LineChecker:
+    """Collects `entries` and `events` from the pieces it is fed."""
+
+    def __init__(
+        self,
+        log: LogIdentity,
+        start: Checkpoint,
+        is_new: Callable[[ObservabilityEvent, int], bool],
+    ) -> None:
+        self._log = log
+        self._is_new = is_new
+        (self._sequence, self._problem_line, checksum), self._line = start[:2]
+        self._checksum = checksum or 0
+        self._plain, self._bad_lines, self.unended = start[2:]
+        self.entries: list[Entry] = []
+        self.events: list[ObservabilityEvent] = []
+        self.verbatim = True  # every line so far is exactly its record
+
+    def checkpoint(self) -> Checkpoint:
+        position = Position(self._sequence, self._problem_line, self._checksum)
+        return Checkpoint(position, self._line, self._plain, self._bad_lines, self.unended)
+
+    def feed(self, piece: bytes) -> bool:
+        """Check one line or piece of one. Returns False if it is still being written."""
+        ended = piece[-1] == 10  # a newline
+        if self.unended:
+            # What follows an overlong line is skipped; what follows an event must be blank.
+            if not self._bad_lines and piece.strip():
+                raise RewrittenError
+            self.verbatim &= piece == b"\n"
+        elif len(piece) - ended > self._log.max_line_bytes:
+            self._reject(f"the line is over {self._log.max_line_bytes} bytes (max_line_bytes)")
+        elif not ended and not piece.rstrip().endswith(b"}"):
+            return False
+        elif piece[0] != 123 and not piece.strip(BLANK):  # 123 is "{"
+            self._line += 1
+            self.verbatim = False
+        else:
+            plain, decoded = decode_line(piece, self._log, self._plain, self._sequence + 1)
+            if isinstance(decoded, InvalidEventError):
+                if not ended:
+                    return False
+                self._reject(decoded.message)
+            else:
+                self.verbatim &= len(piece) - ended == len(decoded[1]) and piece.startswith(
+                    decoded[1]
+                )
+                self._accept(*decoded)
+            self._plain = plain
+        self.unended = not ended
+        return True
+
+    def _accept(self, event: ObservabilityEvent, encoded: bytes) -> None:
+        sequence, last = event.sequence, self._sequence
+        if sequence <= last:
+            self._reject(f"sequence {sequence} does not follow {last}")
+            return
+        if not self._is_new(event, self._line + 1):
+            self._reject(REPEATED_ID)
+            return
+        self._line += 1
+        if sequence > last + 1 + self._bad_lines:
+            missing = (
+                f"{last + 1} is" if sequence == last + 2 else f"{last + 1} to {sequence - 1} are"
+            )
+            self._report(f"a gap: sequence {missing} missing")
+        self._checksum = extend_checksum(encoded, self._checksum)
+        self._sequence, self._problem_line, self._bad_lines = sequence, 0, 0
+        self.entries.append(Record(sequence, self._checksum, event.event_type, encoded))
+        self.events.append(event)
+
+    def _reject(self, reason: str) -> None:
+        self._line += 1
+        self._bad_lines += 1
+        self._report(reason)
+
+    def _report(self, reason: str) -> None:
+        self._checksum = extend_checksum(b"problem", self._checksum)
+        self._problem_line = self._line
+        self.entries.append(Problem(Position(self._sequence, self._line, self._checksum), reason))
+        self.verbatim = False

@@ -1,0 +1,115 @@
+"""Checking, repairing and adopting one run's log. These block, and trust no index."""
+
+import shutil
+import threading
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from runlens_stream.errors import InvalidEventError, RunNotFoundError, RunReadOnlyError
+from runlens_stream.events.codec import draft_event
+from runlens_stream.events.entries import Problem
+from runlens_stream.events.model import check_run_id
+from runlens_stream.files import atomic_file
+from runlens_stream.stores.local.ids import EventIds
+from runlens_stream.stores.local.layout import is_ours, write_marker
+from runlens_stream.stores.local.lines import BLANK, LogIdentity, decode_line
+from runlens_stream.stores.local.log import RunLog
+from runlens_stream.stores.local.segments import Archives, LogBytes
+from runlens_stream.stores.local.writer import write_lock
+
+
+class Verdict(NamedTuple):
+    run_id: str
+    event_count: int
+    problems: list[Problem]
+    unfinished_bytes: int  # of a last line that is still being written, or was torn by a crash
+    ours: bool
+
+
+class Repair(NamedTuple):
+    kept: int
+    dropped: int
+    original: Path
+
+
+class Maintenance:
+    def __init__(self, root: Path, max_line_bytes: int) -> None:
+        self._root = root
+        self._max_line_bytes = max_line_bytes
+        self._archives = Archives()
+
+    def close(self) -> None:
+        self._archives.close()
+
+    def open(self, run_id: str) -> RunLog:
+        """The run's log, checked from its first line. Raises RunNotFoundError."""
+        identity = LogIdentity(run_id, str(self._root / check_run_id(run_id)), self._max_line_bytes)
+        log = RunLog(identity, self._archives, threading.Event())
+        log.catch_up()
+        if log.info is None:
+            raise RunNotFoundError(f"there is no run {run_id!r}")
+        return log
+
+    def verify(self, run_id: str) -> Verdict:
+        return self._verdict(self.open(run_id))
+
+    def _verdict(self, log: RunLog) -> Verdict:
+        scan, (run_id, folder, _) = log.scan, log.identity
+        problems = [e for e in log.entries() if isinstance(e, Problem)] if scan.problems else []
+        with log.open() as source:
+            unfinished = source.at(scan.size, self._max_line_bytes).strip(BLANK)
+        return Verdict(
+            run_id, scan.summary.event_count, problems, len(unfinished), is_ours(Path(folder))
+        )
+
+    def adopt(self, run_id: str) -> None:
+        """Make another writer's run ours, if its log is a whole RunLens log."""
+        log = self.open(run_id)
+        verdict = self._verdict(log)
+        if verdict.problems:
+            raise verdict.problems[0].error()
+        if log.scan.end.plain is not False:
+            raise RunReadOnlyError("only a log of RunLens events can be adopted; this is not one")
+        if verdict.unfinished_bytes:
+            raise RunReadOnlyError(
+                "its last line is unfinished, so its writer may still be at work"
+            )
+        write_marker(Path(log.identity.folder))
+
+    def repair(self, run_id: str) -> Repair | None:
+        """Rewrite one of our logs with its valid events. Returns None if it was whole."""
+        folder = self._root / check_run_id(run_id)
+        if not is_ours(folder):
+            if self.verify(run_id).problems:
+                raise RunReadOnlyError("it belongs to another writer, so it is left as it is")
+            return None
+        with write_lock(str(folder)):
+            log = self.open(run_id)
+            if not (log.scan.problems and log.scan.signature):
+                return None
+            path = folder / log.scan.signature.log
+            original = Path(f"{path}.damaged-{time.time_ns()}")
+            with log.open() as source:
+                with atomic_file(original) as aside:
+                    shutil.copyfileobj(source, aside)
+                kept, dropped = _rewrite(log.identity, source, path, original.name)
+            return Repair(kept, dropped, original)
+
+
+def _rewrite(log: LogIdentity, source: LogBytes, path: Path, original: str) -> tuple[int, int]:
+    ids, kept, dropped, continued = EventIds(), 0, 0, False
+    with atomic_file(path) as repaired:
+        for piece in source.pieces(0, source.size, log.max_line_bytes + 1):
+            if not continued and piece.strip(BLANK):
+                _, decoded = decode_line(piece, log, False, 0)
+                if not isinstance(decoded, InvalidEventError) and ids.add(decoded[0].event_id, 0):
+                    kept += 1
+                    repaired.write(draft_event(dict(decoded[0]), *log[:2], None).line(kept) + b"\n")
+                else:
+                    dropped += 1
+            continued = not piece.endswith(b"\n")
+        data = {"kept_events": kept, "dropped_lines": dropped, "original": original}
+        note = {"event_type": "log.repaired", "source": "verify", "data": data}
+        repaired.write(draft_event(note, *log[:2], None).line(kept + 1) + b"\n")
+    return kept, dropped

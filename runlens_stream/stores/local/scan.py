@@ -1,0 +1,153 @@
+"""What is known of a log after checking it once, in blocks that can each be read alone."""
+
+import zlib
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from runlens_stream.events.entries import Entry, Position, Problem, Record, extend_checksum
+from runlens_stream.events.limits import MIB
+from runlens_stream.events.model import ObservabilityEvent
+from runlens_stream.explain.summary import RunSummary
+from runlens_stream.stores.base import PAGE_BYTES
+from runlens_stream.stores.local.ids import EventIds
+from runlens_stream.stores.local.layout import Signature
+from runlens_stream.stores.local.lines import (
+    REPEATED_ID,
+    Checkpoint,
+    LineChecker,
+    LogIdentity,
+    RewrittenError,
+)
+from runlens_stream.stores.local.segments import LogBytes
+
+_LISTED_PROBLEMS = 100
+_BLOCK_LINES = 1024
+
+
+class Block(NamedTuple):
+    offset: int
+    start: Checkpoint
+    length: int = 0
+    crc: int = 0  # of the file's bytes, to notice a change in place
+    verbatim: bool = True  # the bytes are the records, so reading needs no parsing
+    repeats: tuple[int, ...] = ()  # lines with a repeated id, which one block cannot tell
+
+    def is_intact(self, source: LogBytes) -> bool:
+        crc, end = 0, self.offset + self.length
+        for offset in range(self.offset, end, MIB):
+            crc = zlib.crc32(source.at(offset, min(MIB, end - offset)), crc)
+        return crc == self.crc
+
+    def entries(self, source: LogBytes, log: LogIdentity) -> list[Entry]:
+        """Raises RewrittenError unless the bytes are those that were checked."""
+        if self.verbatim:
+            data = source.at(self.offset, self.length)
+            crc, entries = zlib.crc32(data), self._split(data)
+        else:
+            crc, checker = self.check_again(source, log, self.offset + self.length)
+            entries = iter(checker.entries)
+        if crc != self.crc:
+            raise RewrittenError
+        return list(entries)
+
+    def check_again(self, source: LogBytes, log: LogIdentity, end: int) -> tuple[int, LineChecker]:
+        checker = LineChecker(log, self.start, lambda _, line: line not in self.repeats)
+        crc = 0
+        for piece in source.pieces(self.offset, end, log.max_line_bytes + 1):
+            crc = zlib.crc32(piece, crc)
+            checker.feed(piece)
+        return crc, checker
+
+    def _split(self, data: bytes) -> Iterator[Entry]:
+        sequence, checksum = self.start.position.sequence, self.start.position.checksum or 0
+        for line in data.splitlines():
+            sequence += 1
+            checksum = extend_checksum(line, checksum)
+            yield Record.from_encoded(sequence, checksum, line)
+
+
+@dataclass(slots=True)
+class Scan:
+    """One thread extends it while others read: blocks are only added, or the last replaced."""
+
+    blocks: list[Block] = field(default_factory=lambda: [Block(0, Checkpoint())])
+    end: Checkpoint = field(default_factory=Checkpoint)
+    summary: RunSummary = field(default_factory=RunSummary)
+    problems: tuple[Problem, ...] = ()
+    problem_count: int = 0
+    signature: Signature | None = None  # of the file, when all of it had been looked at
+
+    @property
+    def size(self) -> int:
+        return self.blocks[-1].offset + self.blocks[-1].length
+
+    def snapshot(self) -> "Scan":
+        """A copy that later steps leave alone."""
+        blocks = self.blocks.copy()
+        return Scan(
+            blocks, self.end, self.summary, self.problems, self.problem_count, self.signature
+        )
+
+    def block_after(self, position: Position) -> int:
+        """The index of the block that holds the entry after `position`, or the last."""
+        return bisect_right(self.blocks, position[:2], key=lambda b: b.start.position[:2]) - 1
+
+    def extend(self, source: LogBytes, log: LogIdentity, ids: EventIds) -> Iterator[list[Entry]]:
+        """Check the bytes that are new, and yield their entries a block at a time."""
+        pieces = source.pieces(self.size, source.size, log.max_line_bytes + 1)
+        full = True
+        while full:
+            block = self._open_block()
+            checker = LineChecker(
+                log, self.end, lambda event, _: ids.add(event.event_id, event.sequence)
+            )
+            length, crc, full = block.length, block.crc, False
+            for piece in pieces:
+                if not checker.feed(piece):
+                    break
+                length += len(piece)
+                crc = zlib.crc32(piece, crc)
+                if (
+                    length >= PAGE_BYTES or len(checker.entries) >= _BLOCK_LINES
+                ) and not checker.unended:
+                    full = True
+                    break
+            problems = [entry for entry in checker.entries if isinstance(entry, Problem)]
+            repeats = tuple(p.position.line for p in problems if p.reason == REPEATED_ID)
+            self.problems = (*self.problems, *problems)[:_LISTED_PROBLEMS]
+            self.problem_count += len(problems)
+            self.summary = self.summary.after(checker.events)
+            self.end = checker.checkpoint()
+            verbatim = block.verbatim and checker.verbatim
+            self.blocks[-1] = Block(*block[:2], length, crc, verbatim, block.repeats + repeats)
+            yield checker.entries
+
+    def add_own(self, records: Sequence[Record], events: Sequence[ObservabilityEvent]) -> None:
+        """Take note of lines that we wrote ourselves, which need no checking."""
+        if self.end.unended:
+            self._add_bytes(b"\n")
+            self.end = self.end._replace(unended=False)
+        lines: list[bytes] = []
+        room = PAGE_BYTES - self._open_block().length
+        for record in records:
+            lines.append(record.encoded)
+            room -= len(record.encoded) + 1
+            if room <= 0 or record is records[-1]:
+                self._add_bytes(b"\n".join(lines) + b"\n")
+                self.end = Checkpoint(record.position, self.end.line + len(lines), plain=False)
+                lines, room = [], PAGE_BYTES - self._open_block().length
+        self.summary = self.summary.after(events)
+
+    def _add_bytes(self, data: bytes) -> None:
+        offset, start, length, crc, verbatim, repeats = self.blocks[-1]
+        length, crc = length + len(data), zlib.crc32(data, crc)
+        self.blocks[-1] = Block(offset, start, length, crc, verbatim, repeats)
+
+    def _open_block(self) -> Block:
+        last = self.blocks[-1]
+        crowded = self.end.line - last.start.line >= _BLOCK_LINES
+        if (last.length >= PAGE_BYTES or crowded) and not self.end.unended:
+            self.blocks.append(Block(self.size, self.end))
+        return self.blocks[-1]

@@ -1,0 +1,216 @@
+"""The local store: runs in folders under one root."""
+
+import asyncio
+import contextlib
+import logging
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from runlens_stream.errors import RunLensError, StorageError, StoreUnavailableError
+from runlens_stream.events.codec import Draft
+from runlens_stream.events.entries import Position
+from runlens_stream.events.limits import MIB
+from runlens_stream.events.model import ObservabilityEvent, check_run_id
+from runlens_stream.stores.base import EventStore, JournalRow, Page, RunInfo, RunList, RunQuery
+from runlens_stream.stores.local.index import Index
+from runlens_stream.stores.local.layout import Signature, list_run_ids, locate
+from runlens_stream.stores.local.lines import RewrittenError
+from runlens_stream.stores.local.log import Announced
+from runlens_stream.stores.local.state import LocalState
+from runlens_stream.stores.local.tracker import UNSEEN, Tracker
+from runlens_stream.stores.local.watcher import Notifier, Watcher, notify_with_watchfiles
+from runlens_stream.tasks import Tasks
+from runlens_stream.workers import Workers
+
+logger = logging.getLogger("runlens_stream")
+
+STATE_FOLDER = ".runlens"
+_READ_ATTEMPTS = 5
+_LIST_PATIENCE_SECONDS = 0.5
+
+
+class LocalEventStore(EventStore):
+    """Keeps each run in `<root>/<run_id>/runtime/events.jsonl`.
+
+    Any number of processes may append and read at once. `fsync=False` gives up only the
+    guarantee against power loss. `state_dir` moves the index and the server's state out of
+    `<root>/.runlens`; `keep_index=False` holds the index in memory instead.
+    """
+
+    state: LocalState
+
+    def __init__(
+        self,
+        root: str | os.PathLike[str] = "runs",
+        *,
+        state_dir: str | os.PathLike[str] | None = None,
+        fsync: bool = True,
+        max_line_bytes: int = 16 * MIB,
+        keep_index: bool = True,
+        notifier: Notifier = notify_with_watchfiles,
+    ) -> None:
+        super().__init__()
+        self.root = Path(root).expanduser().resolve()
+        self.state_dir = Path(state_dir).resolve() if state_dir else self.root / STATE_FOLDER
+        self.state = LocalState(self.state_dir)
+        self._index = Index(self.state_dir / "index.sqlite" if keep_index else None)
+        self._workers = Workers("runlens-store", limit=32)
+        self._tracker = Tracker(
+            self.root, self._workers, self._announce, fsync=fsync, max_line_bytes=max_line_bytes
+        )
+        self._notifier = notifier
+        self._watcher: Watcher | None = None
+        self._tasks = Tasks()
+        self._opening = asyncio.Lock()
+        self._found: dict[str, Signature] | None = None
+        self._waiting: dict[str, Signature] = {}
+        self._journal_current = asyncio.Event()
+        self._all_indexed = asyncio.Event()
+
+    def append(
+        self, run_id: str, drafts: Sequence[Draft]
+    ) -> asyncio.Future[list[ObservabilityEvent]]:
+        return self._tracker.append(run_id, drafts)
+
+    async def read(self, run_id: str, after: Position) -> Page:
+        for _ in range(_READ_ATTEMPTS):
+            log = await self._tracker.look(run_id)
+            try:
+                page = (
+                    log.read(after)
+                    if after == log.head
+                    else await self._workers.run(log.read, after)
+                )
+            except RewrittenError:
+                log.suspect = True
+            except OSError as error:
+                raise StorageError(f"the run's log could not be read: {error.strerror}") from error
+            else:
+                if self._watcher and not (page.more or page.finished):
+                    self._watcher.attend(run_id)
+                return page
+        raise StoreUnavailableError("the run's log keeps being rewritten; try again")
+
+    async def run(self, run_id: str) -> RunInfo | None:
+        return (await self._tracker.look(run_id)).info
+
+    async def runs(self, query: RunQuery) -> RunList:
+        await self._open_index()
+        if not self._all_indexed.is_set():
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._all_indexed.wait(), _LIST_PATIENCE_SECONDS)
+        await self._settle()
+        return RunList(await self._index.runs(query), len(self._waiting))
+
+    async def heads(self) -> dict[str, Position]:
+        await self.wait_until_indexed()
+        return await self._index.heads()
+
+    async def wait_until_indexed(self) -> None:
+        await self._open_index()
+        await self._all_indexed.wait()
+        await self._settle()
+
+    async def journal_head(self) -> JournalRow:
+        await self._open_index()
+        await self._journal_current.wait()
+        await self._settle()
+        return await self._index.journal_head()
+
+    async def journal(self, first: int, limit: int) -> list[JournalRow]:
+        await self._open_index()
+        await self._tracker.save()
+        return await self._index.journal(first, limit)
+
+    async def watch(self) -> None:
+        if self._watcher:
+            return
+        found = await self._open_index()
+        if self._watcher is None:
+            loop = asyncio.get_running_loop()
+
+            def on_change(run_ids: list[str]) -> None:
+                with contextlib.suppress(RuntimeError):  # the loop has closed
+                    loop.call_soon_threadsafe(self._on_outside_change, run_ids)
+
+            self._watcher = Watcher(self.root, self._seen, on_change, self._notifier)
+            self._watcher.start(found)
+
+    def run_dir(self, run_id: str) -> Path:
+        return self.root / check_run_id(run_id)
+
+    async def check_health(self) -> None:
+        if not await self._workers.run(self.root.is_dir):
+            raise StoreUnavailableError("the runs folder is missing")
+
+    async def close(self) -> None:
+        watcher, self._watcher = self._watcher, None
+        if watcher:
+            await self._workers.run(watcher.stop)
+        await self._tasks.cancel()
+        await self._tracker.close()
+        await self._index.database.close()
+        await self.state.close()
+        self._workers.close()
+
+    def _seen(self, run_id: str) -> Signature | None:
+        # A run that waits to be indexed has its turn coming, unless it changes meanwhile.
+        return self._waiting.get(run_id) or self._tracker.seen.get(run_id)
+
+    def _on_outside_change(self, run_ids: list[str]) -> None:
+        for run_id in run_ids:
+            if self._watcher:
+                self._waiting.pop(run_id, None)
+                self._watcher.attend(run_id)
+                self._tracker.nudge(run_id)
+
+    async def _open_index(self) -> dict[str, Signature]:
+        """Take stock of the root, and start to index what has changed since last time."""
+        async with self._opening:
+            if self._found is not None:
+                return self._found
+            found = await self._workers.run(self._survey)
+            indexed = await self._index.open(found)
+            announced: dict[str, Announced] = dict(found)
+            seen = dict.fromkeys(indexed.keys() | found.keys(), UNSEEN)
+            for run_id, (signature, head) in indexed.items():
+                if head is not None and signature == found.get(run_id):
+                    announced[run_id], seen[run_id] = head, signature
+            self._tracker.follow(self._index, announced, seen)
+            behind = [run_id for run_id, signature in seen.items() if signature is UNSEEN]
+            history = {r for r in behind if r in found and indexed.get(r) == (found[r], None)}
+            self._waiting = {run_id: found[run_id] for run_id in behind if run_id in found}
+            self._found = found
+            newest_first = sorted(history, key=lambda r: found[r].modified_ns, reverse=True)
+            self._tasks.start(self._catch_up([r for r in behind if r not in history], newest_first))
+            return found
+
+    def _survey(self) -> dict[str, Signature]:
+        try:
+            signatures = {
+                run_id: locate(f"{self.root}/{run_id}") for run_id in list_run_ids(self.root)
+            }
+        except OSError as error:
+            raise StorageError(f"cannot list the runs folder: {error.strerror}") from error
+        return {run_id: signature for run_id, signature in signatures.items() if signature}
+
+    async def _catch_up(self, changed: list[str], history: list[str]) -> None:
+        for run_ids, done in ((changed, self._journal_current), (history, self._all_indexed)):
+            for run_id in run_ids:
+                await self._look_at([run_id])
+                self._waiting.pop(run_id, None)
+            done.set()
+
+    async def _look_at(self, run_ids: Iterable[str]) -> None:
+        for run_id in run_ids:
+            try:
+                await self._tracker.look(run_id)
+            except RunLensError as error:
+                logger.warning("cannot read run %r: %s", run_id, error)
+
+    async def _settle(self) -> None:
+        """Make the index show what a caller has just written, by hand too."""
+        if self._watcher:
+            await self._look_at(await self._workers.run(self._watcher.news))
+        await self._tracker.save()

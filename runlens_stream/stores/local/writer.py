@@ -1,0 +1,134 @@
+"""Appending to a run's log: one lock, one write and one fsync for a whole group of batches."""
+
+import contextlib
+import fcntl
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from runlens_stream.events.codec import Draft
+from runlens_stream.events.entries import Position, Record
+from runlens_stream.files import atomic_file, sync_folder
+from runlens_stream.stores.appends import AppendPlan, Outcome
+from runlens_stream.stores.base import Change
+from runlens_stream.stores.local.layout import LOG, MARKER, Signature, claim
+from runlens_stream.stores.local.lines import BLANK
+from runlens_stream.stores.local.log import Announced, RunLog
+
+_sync_data = getattr(os, "fdatasync", os.fsync)  # macOS has only fsync
+_APPEND_FLAGS = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
+
+
+@contextlib.contextmanager
+def write_lock(folder: str) -> Iterator[None]:
+    """Exclude every other writer of one of our runs. The kernel frees the lock of a dead one."""
+    while True:
+        marker = os.open(f"{folder}/{MARKER}", os.O_RDWR)
+        try:
+            fcntl.flock(marker, fcntl.LOCK_EX)
+            if os.fstat(marker).st_nlink:  # else the run was deleted while we waited
+                yield
+                return
+        finally:
+            os.close(marker)
+
+
+class LogWriter:
+    def __init__(self, log: RunLog, *, fsync: bool) -> None:
+        self._log = log
+        self._folder = log.identity.folder
+        self._fsync = fsync
+        self._claimed = False
+
+    def append(
+        self,
+        batches: Sequence[Sequence[Draft]],
+        announced: Announced | None,
+        announce: Callable[[Change], None],
+    ) -> list[Outcome]:
+        """Store the batches. `announce` hears of other writers' lines, then of ours."""
+        log = self._log
+        with contextlib.ExitStack() as lock:
+            self._acquire(lock)
+            if change := log.catch_up(announced):
+                announce(change)
+            if log.scan.problems:
+                raise log.scan.problems[0].error()
+            before, ids = log.head, log.ids()
+            plan = AppendPlan(batches, before, self._stored_event_finder())
+            # Also with nothing new: a repeat may match a line that a killed writer never synced.
+            signature = self._write(plan.records)
+        if plan.records:
+            for event_id, event in plan.events.items():
+                ids.add(event_id, event.sequence)
+            log.scan.add_own(plan.records, list(plan.events.values()))
+            log.scan.signature = signature
+            log.describe()
+            finished = log.scan.summary.outcome != "running"
+            announce(
+                Change(log.identity.run_id, before, log.head, plan.records, finished, own=True)
+            )
+        return plan.outcomes
+
+    def _acquire(self, lock: contextlib.ExitStack) -> None:
+        if self._claimed:
+            with contextlib.suppress(FileNotFoundError):  # the run was deleted: start it anew
+                lock.enter_context(write_lock(self._folder))
+                return
+        claim(Path(self._folder), sync=self._fsync)
+        lock.enter_context(write_lock(self._folder))
+        self._claimed = True
+
+    def _stored_event_finder(self) -> Callable[[str], Record | None]:
+        ids = self._log.ids()
+        page: dict[int, Record] = {}  # a resent batch repeats neighbours
+
+        def find(event_id: str) -> Record | None:
+            sequence = ids.find(event_id)
+            if sequence is None:
+                return None
+            if sequence not in page:
+                page.clear()
+                entries = self._log.read(Position(sequence - 1)).entries
+                page.update((e.sequence, e) for e in entries if isinstance(e, Record))
+            return page[sequence]
+
+        return find
+
+    def _write(self, records: Sequence[Record]) -> Signature:
+        scan = self._log.scan
+        name = scan.signature.log if scan.signature else LOG
+        is_new_file = scan.signature is None or scan.signature.name != name
+        path = f"{self._folder}/{name}"
+        descriptor = os.open(path, _APPEND_FLAGS, 0o666)
+        try:
+            size = os.fstat(descriptor).st_size
+            if size and size != scan.size:
+                size -= self._set_aside_torn_tail(descriptor, path)
+            ending = b"\n" if scan.end.unended and records else b""
+            data = memoryview(ending + b"".join([record.encoded + b"\n" for record in records]))
+            try:
+                while data:
+                    data = data[os.write(descriptor, data) :]
+                if self._fsync:
+                    _sync_data(descriptor)
+                    if is_new_file or not size:
+                        sync_folder(Path(path).parent)
+            except OSError:
+                os.ftruncate(descriptor, size)
+                raise
+            return Signature.of(name, os.fstat(descriptor))
+        finally:
+            os.close(descriptor)
+
+    def _set_aside_torn_tail(self, descriptor: int, path: str) -> int:
+        """Move out what a crash left of an unacknowledged line. Returns its length."""
+        with self._log.open() as source:
+            torn = source.at(self._log.scan.size, source.size - self._log.scan.size)
+        if torn.strip(BLANK):
+            with atomic_file(Path(f"{path}.torn-{time.time_ns()}"), sync=self._fsync) as aside:
+                aside.write(torn)
+        if torn:
+            os.ftruncate(descriptor, source.live_size - len(torn))
+        return len(torn)

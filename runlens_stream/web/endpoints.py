@@ -1,0 +1,149 @@
+"""Declaring a route once, for both the router and the OpenAPI description."""
+
+import zlib
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, Field, ValidationError
+from pydantic_core import to_json
+from starlette.datastructures import QueryParams
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from runlens_stream.errors import InvalidEventError, InvalidRequestError, LimitExceededError
+from runlens_stream.events.codec import describe_validation_error, parse_json
+from runlens_stream.events.entries import Record
+from runlens_stream.events.filters import TypeFilter
+from runlens_stream.events.model import MAX_SEQUENCE
+from runlens_stream.web.context import Context
+from runlens_stream.web.errors import UnsupportedMediaTypeError
+
+Model = TypeVar("Model", bound=BaseModel)
+
+Count = Annotated[int, Field(ge=0, le=MAX_SEQUENCE)]
+JSON = "application/json"
+_PRIVATE = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
+
+
+class NoQuery(BaseModel):
+    pass
+
+
+class TypesQuery(BaseModel):
+    event_type: list[str] | str = Field(
+        [], description="Exact types and prefixes such as `tool.*`, repeated or comma-separated."
+    )
+
+    @property
+    def types(self) -> TypeFilter:
+        return TypeFilter.parse(self.event_type)
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """`handler(context, request, query)` returns a response or a model. Its docstring is public."""
+
+    method: str
+    path: str
+    handler: Callable[[Context, Request, Any], Awaitable[Response | BaseModel]]
+    returns: object = None  # a type, a media type, or None for no body
+    query: type[BaseModel] = NoQuery
+    body: Mapping[str, object] = field(default_factory=dict)  # media type to type
+    status: int = 200
+
+
+def make_route(context: Context, path: str, endpoints: Sequence[Endpoint]) -> Route:
+    by_method = {endpoint.method: (endpoint, endpoint.query()) for endpoint in endpoints}
+
+    async def respond(request: Request) -> Response:
+        endpoint, query = by_method["GET" if request.method == "HEAD" else request.method]
+        if request.scope["query_string"]:
+            query = parse_query(endpoint.query, request.query_params)
+        answer = await endpoint.handler(context, request, query)
+        return answer if isinstance(answer, Response) else json_response(answer, endpoint.status)
+
+    return Route(path, respond, methods=list(by_method))
+
+
+def parse_query(model: type[Model], parameters: QueryParams) -> Model:
+    values: dict[str, object] = {name: value for name, value in parameters.items() if value}
+    if "event_type" in values:
+        values["event_type"] = parameters.getlist("event_type")
+    return validate(model, values)
+
+
+def validate(model: type[Model], values: object) -> Model:
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        name, message = describe_validation_error(error)
+        raise InvalidRequestError(message.strip(), field=name) from None
+
+
+def json_response(content: object, status: int = 200) -> Response:
+    return Response(to_json(content), status, _PRIVATE, JSON)
+
+
+def events_response(records: Sequence[Record], **fields: object) -> Response:
+    """An object with `fields` and `events`, which are spliced in as they were stored."""
+    events = b",".join([record.encoded for record in records])
+    return Response(b'%s,"events":[%s]}' % (to_json(fields)[:-1], events), 200, _PRIVATE, JSON)
+
+
+def media_type(request: Request, accepted: Sequence[str]) -> str:
+    """A browser sends a form or plain text to any site without asking, so those are refused."""
+    given = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+    if given not in accepted:
+        raise UnsupportedMediaTypeError(
+            f"send the header Content-Type: {' or '.join(accepted[:2])}"
+        )
+    return given
+
+
+async def read_body(context: Context, request: Request) -> bytes:
+    """The body, decompressed, and refused as soon as it passes the limit."""
+    limit = int(context.settings.max_request_bytes)
+    declared = request.headers.get("content-length", "")
+    _check_size(int(declared) if declared.isdecimal() else 0, limit)
+    chunks, size = [], 0
+    try:
+        async for chunk in request.stream():
+            chunks.append(chunk)
+            _check_size(size := size + len(chunk), limit)
+    except ClientDisconnect:
+        raise InvalidRequestError("the connection closed before the body's end") from None
+    encoding = request.headers.get("content-encoding", "identity").lower()
+    if encoding == "identity":
+        return b"".join(chunks)
+    if encoding not in ("gzip", "deflate"):
+        raise UnsupportedMediaTypeError("Content-Encoding must be gzip, deflate or absent")
+    return await context.workers.run(_decompress, b"".join(chunks), limit)
+
+
+async def read_json(context: Context, request: Request) -> Any:
+    media_type(request, (JSON,))
+    try:
+        return parse_json(await read_body(context, request))
+    except InvalidEventError as error:
+        raise InvalidRequestError(f"the body is {error.message}") from None
+
+
+def _check_size(size: int, limit: int) -> None:
+    if size > limit:
+        raise LimitExceededError(
+            f"a request may be at most {limit} bytes (max_request_bytes)", limit="max_request_bytes"
+        )
+
+
+def _decompress(compressed: bytes, limit: int) -> bytes:
+    inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)  # either header
+    try:
+        body = inflater.decompress(compressed, limit + 1)
+    except zlib.error:
+        body = b""
+    _check_size(len(body), limit)
+    if not inflater.eof or inflater.unused_data:
+        raise InvalidRequestError("the body is not one whole gzip or deflate stream")
+    return body

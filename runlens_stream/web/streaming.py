@@ -1,0 +1,71 @@
+"""What the SSE and WebSocket observers share: parameters, admission, and failure."""
+
+import asyncio
+import time
+from collections.abc import Callable, Hashable
+
+from pydantic import Field
+from starlette.types import Scope
+
+from runlens_stream.streams.batch import Batch
+from runlens_stream.streams.feed import Push
+from runlens_stream.streams.hub import StreamRequest, Subscription
+from runlens_stream.web.access import GRANT
+from runlens_stream.web.context import Context
+from runlens_stream.web.credentials import EVERYTHING, Grant
+from runlens_stream.web.direct import direct_socket
+from runlens_stream.web.endpoints import Count, TypesQuery
+from runlens_stream.web.errors import ForbiddenError, UnauthorizedError
+
+
+class StreamQuery(TypesQuery):
+    cursor: str | None = Field(None, description="Resume after this cursor.")
+    after_sequence: Count | None = Field(None, description="Start after this event of the run.")
+    tail: Count | None = Field(None, description="Start with the run's last so many events.")
+    follow: bool = Field(False, description="Stay open after the run has finished.")
+
+
+async def open_subscription(
+    context: Context, scope: Scope, run_id: str, query: StreamQuery
+) -> Subscription:
+    grant: Grant = scope.get(GRANT, EVERYTHING)
+    if grant.run_id not in (None, run_id):
+        raise ForbiddenError("a ticket may only read the run that it was made for")
+    if grant.expires and grant.expires <= time.time():
+        raise UnauthorizedError("the ticket or sign-in has expired")
+    request = StreamRequest(
+        run_id, query.types, query.cursor, query.after_sequence, query.tail, query.follow
+    )
+    return await context.bus.streams.open(request)
+
+
+def close_on_expiry(scope: Scope, close: Callable[[], object]) -> asyncio.TimerHandle | None:
+    """A stream does not outlive the ticket or sign-in that opened it."""
+    grant: Grant = scope.get(GRANT, EVERYTHING)
+    if grant.expires is None:
+        return None
+    return asyncio.get_running_loop().call_later(grant.expires - time.time(), close)
+
+
+def make_push(scope: Scope, key: Hashable, encode: Callable[[Batch], list[bytes]]) -> Push | None:
+    """A way for the feed to write to this socket itself, where the server offers one."""
+    socket = direct_socket(scope)
+    if socket is None:
+        return None
+    write_now, key = socket.write_now, ("framed", key)
+
+    def frame(batch: Batch) -> bytes:
+        return b"".join(map(socket.frame, encode(batch)))
+
+    return lambda batch: write_now(batch.encodings.get(key) or batch.encoded(key, frame))
+
+
+def give_up(
+    context: Context, scope: Scope, observer: str, run_id: str | None, error: Exception
+) -> None:
+    """Record a stream's failure. The client can resume from its cursor."""
+    if isinstance(error, TimeoutError):
+        error = TimeoutError(f"the client read nothing for {context.settings.send_timeout:g} s")
+    context.bus.report(observer, error, run_id)
+    if socket := direct_socket(scope):
+        socket.abort()
