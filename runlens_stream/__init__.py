@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from runlens_stream.events.limits import Limits
     from runlens_stream.events.model import ObservabilityEvent
     from runlens_stream.events.sanitize import sanitize_event_data
+    from runlens_stream.explain.metrics import aggregate_metrics
     from runlens_stream.observers import ObserverError
     from runlens_stream.settings import Settings
     from runlens_stream.stores.local.store import LocalEventStore
@@ -39,6 +40,7 @@ _HOMES = {
     "ObservabilityEvent": "events.model",
     "ObserverError": "observers",
     "Settings": "settings",
+    "aggregate_metrics": "explain.metrics",
     "create_app": "web.app",
     "sanitize_event_data": "events.sanitize",
 }
@@ -61,6 +63,7 @@ __all__ = [
     "Settings",
     "StorageError",
     "StoreUnavailableError",
+    "aggregate_metrics",
     "create_app",
     "sanitize_event_data",
 ]

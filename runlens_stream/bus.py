@@ -13,8 +13,8 @@ from runlens_stream.events.codec import Draft, draft_event
 from runlens_stream.events.entries import Record
 from runlens_stream.events.filters import EventTypes, TypeFilter
 from runlens_stream.events.limits import Limits
-from runlens_stream.events.model import ObservabilityEvent, check_run_id
-from runlens_stream.observers import Callback, Observer, ObserverError, record_observer_error
+from runlens_stream.events.model import ObservabilityEvent
+from runlens_stream.observers import Callback, Observer, ObserverErrors
 from runlens_stream.stores.base import Change, EventStore
 from runlens_stream.streams.batch import Notice
 from runlens_stream.streams.hub import Hub, StreamRequest
@@ -48,7 +48,7 @@ class EventBus:
         self.store = store
         self.limits = limits or Limits()
         self.streams = Hub(store)
-        self.observer_errors: list[ObserverError] = []
+        self.observer_errors = ObserverErrors()
         self.background = Tasks()  # cancelled when the bus closes
         self._tail = tail
         self._observer_timeout = observer_timeout
@@ -58,6 +58,7 @@ class EventBus:
         store.add_listener(self._on_change)
 
     async def __aenter__(self) -> Self:
+        await self.store.open()
         if self._tail:
             await self.store.watch()
         return self
@@ -141,16 +142,6 @@ class EventBus:
         for observer in leaving:
             await observer.close()
 
-    def report(
-        self,
-        observer: str,
-        error: BaseException | str,
-        run_id: str | None = None,
-        event_id: str | None = None,
-    ) -> None:
-        """Add a failure to `observer_errors`."""
-        record_observer_error(self.observer_errors, observer, error, run_id, event_id)
-
     async def subscribe(
         self,
         run_id: str,
@@ -182,16 +173,20 @@ class EventBus:
                         on_notice(Notice(item.type, item.data | {"cursor": item_cursor}))
 
     async def drain(self, timeout: float | None = 30) -> None:  # noqa: ASYNC109
-        """Wait until observers have seen all that is published. Raises TimeoutError."""
+        """Wait until observers have seen all that is published, and finished runs have their files.
+
+        Raises TimeoutError.
+        """
         try:
             async with asyncio.timeout(timeout):
                 # Again, because an observer may publish too; others' events could go on for ever.
                 for _ in range(2 if self._tail else 64):
                     for observer in self._observers:
                         await observer.drain()
+                await self.store.write_derived_files()
         except TimeoutError:
-            behind = ", ".join(o.name for o in self._observers if o.is_behind)
-            raise TimeoutError(f"observers still behind after {timeout:g} s: {behind}") from None
+            behind = ", ".join(o.name for o in self._observers if o.is_behind) or "finalizing"
+            raise TimeoutError(f"still behind after {timeout:g} s: {behind}") from None
 
     async def close(self, timeout: float | None = 30) -> None:  # noqa: ASYNC109
         """Drain, end all subscriptions and close the store."""
@@ -201,7 +196,7 @@ class EventBus:
         try:
             await self.drain(timeout)
         except TimeoutError as error:
-            self.report("drain", error)
+            self.observer_errors.record("drain", error)
         finally:
             await self.background.cancel()
             await self.streams.close()
@@ -210,9 +205,8 @@ class EventBus:
             for observer in self._observers:
                 await observer.close()
 
-    def _find_run_dir(self, run_id: str) -> str | None:
-        folder = self.store.run_dir(check_run_id(run_id))
-        return None if folder is None else str(folder)
+    def _find_run_dir(self, run_id: str) -> str:
+        return str(self.store.run_dir(run_id))
 
     def _on_change(self, change: Change) -> None:
         self.streams.on_change(change)

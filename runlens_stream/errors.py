@@ -56,6 +56,12 @@ class RunNotFoundError(RunLensError, LookupError):
         super().__init__(message)
 
 
+class NotFoundError(RunLensError, LookupError):
+    """There is no such document, alert or other part."""
+
+    code = "not_found"
+
+
 class RunReadOnlyError(RunLensError):
     """The run's folder belongs to another writer."""
 
@@ -87,6 +93,17 @@ class StoreUnavailableError(RunLensError):
     """The store is closed or out of reach. Trying again later is safe."""
 
     code = "store_unavailable"
+
+
+class MissingExtraError(RunLensError):
+    """A feature needs packages that are not installed."""
+
+    code = "missing_extra"
+
+    def __init__(self, feature: str, extra: str) -> None:
+        super().__init__(
+            f"{feature} needs the {extra} extra: pip install '.[{extra}]' in the project"
+        )
 
 
 class ConfigurationError(RunLensError):

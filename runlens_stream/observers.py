@@ -24,7 +24,7 @@ logger = logging.getLogger("runlens_stream")
 
 Callback = Callable[[ObservabilityEvent], object]
 
-KEPT_ERRORS = 1000
+_KEPT_ERRORS = 1000
 # Past this backlog, a run's stretches are joined, which bounds it by the number of runs.
 _SEPARATE_STRETCHES = 1024
 
@@ -39,23 +39,27 @@ class ObserverError(BaseModel):
     timestamp: datetime
 
 
-def record_observer_error(
-    errors: list[ObserverError],
-    observer: str,
-    error: BaseException | str,
-    run_id: str | None = None,
-    event_id: str | None = None,
-) -> None:
-    """Add to `errors`, which keeps the latest KEPT_ERRORS, and log it."""
-    text = sanitize_event_data({"observer": observer, "error": error})
-    if isinstance(error, BaseException):
-        text = sanitize_event_data(text | {"error": f"{type(error).__name__}: {text['error']}"})
-    if not errors or (errors[-1].observer, errors[-1].error) != (text["observer"], text["error"]):
-        logger.warning("observer %r failed: %r", text["observer"], text["error"])
-    errors.append(
-        ObserverError(**text, run_id=run_id, event_id=event_id, timestamp=datetime.now(UTC))
-    )
-    del errors[:-KEPT_ERRORS]
+class ObserverErrors(list[ObserverError]):
+    """The latest failures, oldest first."""
+
+    total = 0
+
+    def record(
+        self,
+        observer: str,
+        error: BaseException | str,
+        run_id: str | None = None,
+        event_id: str | None = None,
+    ) -> None:
+        text = sanitize_event_data({"observer": observer, "error": error})
+        if isinstance(error, BaseException):
+            text = sanitize_event_data(text | {"error": f"{type(error).__name__}: {text['error']}"})
+        if not self or (self[-1].observer, self[-1].error) != (text["observer"], text["error"]):
+            logger.warning("observer %r failed: %r", text["observer"], text["error"])
+        now = datetime.now(UTC)
+        self.append(ObserverError(**text, run_id=run_id, event_id=event_id, timestamp=now))
+        self.total += 1
+        del self[:-_KEPT_ERRORS]
 
 
 @dataclass(slots=True)
@@ -76,7 +80,7 @@ class Observer:
         types: TypeFilter,
         timeout: float,
         pages: Pages,
-        errors: list[ObserverError],
+        errors: ObserverErrors,
     ) -> None:
         self.name = name
         self.callback = callback
@@ -137,7 +141,7 @@ class Observer:
                             await self._call(entry.event())
                     await asyncio.sleep(0)
             except RunLensError as error:
-                record_observer_error(self._errors, self.name, error, stretch.run_id)
+                self._errors.record(self.name, error, stretch.run_id)
             self._handled += 1
             self._progress.set()
 
@@ -159,4 +163,4 @@ class Observer:
                 failure = TimeoutError(f"the callback took over {self._timeout:g} s")
                 self._thread.close()  # its thread may never return; later events get another
                 self._thread = Workers(f"runlens-observer-{self.name}", limit=1)
-            record_observer_error(self._errors, self.name, failure, run_id, event_id)
+            self._errors.record(self.name, failure, run_id, event_id)

@@ -26,6 +26,7 @@ class HttpProtocol(HttpToolsProtocol):
         return True
 
     def abort(self) -> None:
+        self.cycle.disconnected = True  # or uvicorn logs the unfinished response as our fault
         self.transport.abort()
 
 

@@ -4,6 +4,7 @@ import base64
 import json
 import time
 from collections.abc import AsyncIterator
+from datetime import datetime
 from typing import NamedTuple
 
 from pydantic import BaseModel, Field
@@ -33,10 +34,12 @@ class RunView(BaseModel):
     run_id: str
     status: RunStatus
     name: str | None
+    plugin: str | None
+    plugin_version: str | None
     last_sequence: int
-    started_at: str | None
-    finished_at: str | None
-    last_event_at: str | None
+    started_at: datetime | None
+    finished_at: datetime | None
+    last_event_at: datetime | None
     last_activity_at: str = Field(description="When the log last grew, by the server's clock.")
     stalls_at: str | None = Field(description="When an unfinished run counts as stalled.")
     last_event_type: str | None
@@ -71,7 +74,6 @@ def run_status(run: RunInfo, stall_after: float) -> RunStatus:
 
 
 def view_run(run: RunInfo, stall_after: float) -> RunView:
-    summary = run.summary
     return RunView(
         run_id=run.run_id,
         status=run_status(run, stall_after),
@@ -81,7 +83,7 @@ def view_run(run: RunInfo, stall_after: float) -> RunView:
         problem_count=run.problem_count,
         first_problem=ProblemView(**run.problems[0].describe()) if run.problems else None,
         legacy=run.legacy_trace is not None,
-        **{name: getattr(summary, name) for name in summary.__slots__ if name != "outcome"},
+        **{name: value for name, value in vars(run.summary).items() if name != "outcome"},
     )
 
 

@@ -4,7 +4,7 @@ import ipaddress
 import re
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -67,6 +67,7 @@ class Settings(BaseSettings):
     state_dir: Path | None = None
     fsync: bool = True
     stall_after: Duration = 300
+    documents: Literal["artifacts", "manifest"] = "artifacts"
 
     host: str = "127.0.0.1"
     port: int = Field(8765, ge=0, le=65535, validation_alias=AliasChoices("RUNLENS_PORT", "PORT"))
@@ -76,6 +77,9 @@ class Settings(BaseSettings):
     token: Secret | None = None
     publish_token: Secret | None = None
     url: BaseUrl | None = None
+
+    capture_content: bool = False
+    otlp_endpoint: Annotated[SecretStr, Field(min_length=1)] | None = None
 
     max_event_bytes: Size = ByteSize(MIB)
     max_event_depth: int = Field(64, ge=1, le=Limits.DEEPEST)

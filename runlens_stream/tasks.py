@@ -2,10 +2,13 @@
 
 import asyncio
 import logging
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
+
+Service = Callable[[], Coroutine[Any, Any, None]]
+"""Background work that goes on until it is cancelled."""
 
 logger = logging.getLogger("runlens_stream")
 
@@ -21,6 +24,11 @@ class Tasks:
         self._running.add(task)
         task.add_done_callback(self._finished)
         return task
+
+    def adopt(self, task: asyncio.Task[Any]) -> None:
+        """Become a second owner of another's task."""
+        self._running.add(task)
+        task.add_done_callback(self._running.discard)
 
     async def wait(self) -> None:
         while self._running:

@@ -7,7 +7,7 @@ from runlens_stream.settings import load_settings
 def test_options_beat_the_environment_which_beats_the_file(tmp_path, monkeypatch):
     config = tmp_path / "runlens.toml"
     config.write_bytes(
-        b'\xef\xbb\xbfport = 1\r\nhost = "file"\r\nstall-after = "2m"\r\nmax_event_bytes = "2MiB"\r\n'
+        b'\xef\xbb\xbfport = 1\r\nhost = "file"\r\nstall-after = "2m"\r\nmax_event_bytes="2MiB"'
     )
     assert load_settings(config).port == 1
     monkeypatch.setenv("PORT", "2")

@@ -3,7 +3,7 @@
 import click
 
 from runlens_stream import __version__
-from runlens_stream.cli import maintain, read, serve
+from runlens_stream.cli import agents, explain, maintain, read, serve
 from runlens_stream.cli.terminal import printable
 from runlens_stream.errors import RunLensError
 
@@ -21,7 +21,13 @@ class _Commands(click.Group):
 @click.group(
     "runlens-stream",
     cls=_Commands,
-    commands=[*serve.COMMANDS, *read.COMMANDS, *maintain.COMMANDS],
+    commands=[
+        *serve.COMMANDS,
+        *read.COMMANDS,
+        *explain.COMMANDS,
+        *maintain.COMMANDS,
+        *agents.COMMANDS,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="runlens-stream")

@@ -1,6 +1,7 @@
-"""Commands that look after the files: `verify`."""
+"""Commands that look after the files: `verify` and `finalize`."""
 
 import contextlib
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -79,4 +80,24 @@ def _say(run_id: str, verdict: object, colour: str) -> None:
     click.echo(f"{printable(run_id)}: {click.style(printable(verdict), fg=colour)}")
 
 
-COMMANDS = (verify,)
+@click.command()
+@click.argument("run")
+@click.option(
+    "--out",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Write here instead; another writer's run needs this.",
+)
+@options.local
+def finalize(run: str, out: Path | None, **given: Any) -> None:
+    """Write RUN's metrics.json, per-domain views and manifest.json."""
+    import asyncio
+
+    from runlens_stream.finalizing import finalize_run
+
+    folder, left_alone = asyncio.run(finalize_run(options.settings_from(given), run, out))
+    _say(run, f"finalized in {folder}", "green")
+    for name in left_alone:
+        click.echo(f"  {name} was not written by runlens-stream, so it is left as it is")
+
+
+COMMANDS = (verify, finalize)

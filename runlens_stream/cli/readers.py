@@ -5,16 +5,17 @@ import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 
-from pydantic_core import from_json
+from pydantic_core import from_json, to_jsonable_python
 
 from runlens_stream.bus import EventBus
 from runlens_stream.events.entries import Record
 from runlens_stream.events.filters import TypeFilter
 from runlens_stream.opening import open_store
-from runlens_stream.queries import list_runs
+from runlens_stream.queries import find_run, list_runs
 from runlens_stream.settings import Settings
 from runlens_stream.stores.base import RunStatus
 from runlens_stream.streams.hub import StreamRequest
+from runlens_stream.workers import Workers
 
 Result = TypeVar("Result")
 Json = dict[str, Any]
@@ -27,6 +28,7 @@ class LocalReader:
         self._stall_after = settings.stall_after
         self._store = open_store(settings)
         self._bus = EventBus(self._store)
+        self._workers = Workers("runlens-reader", limit=1)
 
     async def close(self) -> None:
         await self._bus.close()
@@ -47,6 +49,23 @@ class LocalReader:
                 for _, item in batch.items:
                     yield ("message", item.fields()) if isinstance(item, Record) else item
 
+    async def explain(self, run_id: str, limit: int) -> Json:
+        from runlens_stream.analysis import Analyst
+
+        analyst = Analyst(self._store, self._workers, self._stall_after)
+        is_legacy = (await find_run(self._store, run_id)).legacy_trace
+        diagnosis = await analyst.diagnosis(run_id)
+        metrics = None if is_legacy else await analyst.metrics(run_id)
+        tree = await analyst.spans(run_id, limit)
+        return dict(to_jsonable_python(_explanation(diagnosis, metrics, dict(tree))))
+
+    async def search(self, q: str, event_type: Sequence[str], **filters: Any) -> Json:
+        from runlens_stream.search import Searcher
+
+        searcher, types = Searcher(self._store, self._workers), TypeFilter.parse(event_type)
+        found = await searcher.search(q, types=types, cursor=None, patience=None, **filters)
+        return found._asdict() | {"events": [from_json(event) for event in found.events]}
+
 
 class RemoteReader:
     def __init__(self, url: str, settings: Settings) -> None:
@@ -63,6 +82,28 @@ class RemoteReader:
     async def stream(self, run_id: str, event_type: Sequence[str], **start: Any) -> Frames:
         async for name, data in self._client.stream(run_id, event_type=event_type, **start):
             yield name, from_json(data)
+
+    async def explain(self, run_id: str, limit: int) -> Json:
+        from runlens_stream.client import run_path
+
+        path, get = run_path(run_id), self._client.get
+        diagnosis = await get(f"{path}/diagnosis")
+        if (await get(path))["legacy"]:
+            return _explanation(diagnosis, None, {"spans": [], "total": 0})
+        tree = await get(f"{path}/trace", view="tree", limit=limit)
+        return _explanation(diagnosis, await get(f"{path}/metrics"), tree)
+
+    async def search(self, q: str, **filters: Any) -> Json:
+        return dict(await self._client.get("/api/search", q=q, **filters))
+
+
+def _explanation(diagnosis: object, metrics: object, tree: Json) -> Json:
+    return {
+        "diagnosis": diagnosis,
+        "metrics": metrics,
+        "spans": tree["spans"],
+        "span_count": tree["total"],
+    }
 
 
 Reader = LocalReader | RemoteReader

@@ -39,6 +39,18 @@ _port = click.option("--port", type=int, help="0 picks a free one.  [default: $P
 @click.option(
     "--stall-after", metavar="TIME", help="A run silent for this long is stalled.  [default: 5m]"
 )
+@click.option(
+    "--documents",
+    type=click.Choice(["artifacts", "manifest"]),
+    help="manifest also serves listed files outside artifacts/.",
+)
+@click.option(
+    "--capture-content",
+    is_flag=True,
+    default=None,
+    help="Keep prompts, arguments and results that OTLP and Claude Code send.",
+)
+@click.option("--otlp-endpoint", metavar="URL", help="Export runs there as OpenTelemetry spans.")
 def serve(**given: Any) -> None:
     """Serve the runs in ROOT (./runs): the dashboard, the API and the streams.
 

@@ -41,14 +41,14 @@ def local_time(timestamp: str, pattern: str = "%Y-%m-%d %H:%M:%S") -> str:
     return (moment.astimezone() if 1970 < moment.year < 9999 else moment).strftime(pattern)
 
 
-def event_line(event: dict[str, Any], *, with_run: bool) -> str:
+def event_line(event: dict[str, Any], *, with_run: bool, with_date: bool = False) -> str:
     from runlens_stream.durations import format_duration
 
     event_type = event["event_type"]
     is_bad = event_type.endswith(_BAD_ENDINGS)
     colour = "red" if is_bad else _DOMAIN_COLOURS.get(event_type.partition(".")[0])
     parts = [
-        click.style(local_time(event["timestamp"], "%H:%M:%S"), dim=True),
+        click.style(local_time(event["timestamp"], "%Y-%m-%d " * with_date + "%H:%M:%S"), dim=True),
         *([click.style(printable(event["run_id"]), bold=True)] if with_run else []),
         click.style(f"{event['sequence']:>4}", dim=True),
         click.style(f"{printable(event_type):<21}", fg=colour, bold=is_bad),

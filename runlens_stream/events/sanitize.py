@@ -114,12 +114,18 @@ class Sanitizer:
             is_clean, is_secret, is_route = classify(name)
             if is_secret and not is_token_count(name, value):
                 item = REDACTED
-            elif type(value) is str:
-                item = self.text(value, is_route)
             else:
-                item = self.value(value, parents, is_route)
+                if not is_clean:
+                    _, is_secret, is_route = classify(self.text(name))
+                if type(value) is str:
+                    item = self.text(value, is_route)
+                else:
+                    item = self.value(value, parents, is_route)
             if not is_clean:
                 name = self.text(name)
+            # Again, as a second pass will see it.
+            if is_secret and item is not REDACTED and not is_token_count(name, item):
+                item = REDACTED
             if name in cleaned:  # two keys were hidden as the same text
                 name = self.text(f"({len(cleaned) + 1}) {name}")
             cleaned[name] = item

@@ -1,11 +1,11 @@
 """The few facts about a run that a store keeps current, for the run list and for `stream.end`."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from datetime import datetime
 from typing import Literal
 
 from runlens_stream.events.model import ObservabilityEvent
-from runlens_stream.events.timestamps import format_timestamp
 from runlens_stream.explain.usage import token_counts
 
 Outcome = Literal["running", "completed", "failed"]
@@ -19,15 +19,15 @@ _SUBJECT_KEYS = ("tool_name", "model", "hook_name", "to_state", "path", "skill_n
 _LABEL_CHARACTERS = 200
 
 
-@dataclass(slots=True)
+@dataclass
 class RunSummary:
-    """Plain JSON values only, so that a store can keep it as it is."""
-
     outcome: Outcome = "running"
     name: str | None = None
-    started_at: str | None = None
-    finished_at: str | None = None
-    last_event_at: str | None = None
+    plugin: str | None = None
+    plugin_version: str | None = None
+    started_at: datetime | None = None
+    finished_at: datetime | None = None
+    last_event_at: datetime | None = None
     last_event_type: str | None = None
     last_event_subject: str | None = None
     event_count: int = 0
@@ -39,12 +39,12 @@ class RunSummary:
 
     def after(self, events: Iterable[ObservabilityEvent]) -> "RunSummary":
         """A new summary that also covers `events`."""
-        summary = replace(self)
+        summary = RunSummary(**vars(self))
         last = None
         for last in events:
             summary._count(last)
         if last is not None:
-            summary.last_event_at = format_timestamp(last.timestamp)
+            summary.last_event_at = last.timestamp
             summary.last_event_type = last.event_type
             summary.last_event_subject = _label(last, _SUBJECT_KEYS)
         return summary
@@ -52,7 +52,7 @@ class RunSummary:
     def _count(self, event: ObservabilityEvent) -> None:
         event_type = event.event_type
         if not self.event_count:
-            self.started_at = format_timestamp(event.timestamp)
+            self.started_at = event.timestamp
         self.event_count += 1
         if event_type == "llm.requested":
             self.llm_calls += 1
@@ -68,12 +68,16 @@ class RunSummary:
             self.failures += 1
         elif event_type.startswith("run."):
             self.name = self.name or _label(event, ("name", "plugin"))
+            self.plugin = self.plugin or _label(event, ("plugin",))
+            self.plugin_version = self.plugin_version or _label(event, ("plugin_version",))
             if outcome := _OUTCOMES.get(event_type):
                 self.outcome = outcome
                 finished = outcome != "running"
-                self.finished_at = format_timestamp(event.timestamp) if finished else None
+                self.finished_at = event.timestamp if finished else None
 
 
 def _label(event: ObservabilityEvent, keys: tuple[str, ...]) -> str | None:
-    values = (event.data.get(key) for key in keys)
-    return next((value[:_LABEL_CHARACTERS] for value in values if isinstance(value, str)), None)
+    for key in keys:
+        if isinstance(value := event.data.get(key), str):
+            return value[:_LABEL_CHARACTERS]
+    return None

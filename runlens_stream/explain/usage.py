@@ -17,6 +17,14 @@ def token_counts(data: Mapping[str, Any]) -> tuple[int | None, int | None]:
     )
 
 
+def total_tokens(data: Mapping[str, Any]) -> int | None:
+    """The call's own total or, failing that, the sum if both parts are known."""
+    usage = data.get("usage")
+    reported = _count(usage, "total_tokens") if isinstance(usage, dict) else None
+    used, made = token_counts(data)
+    return used + made if reported is None and used is not None and made is not None else reported
+
+
 def _count(usage: dict[str, Any], *spellings: str) -> int | None:
     for spelling in spellings:
         value = usage.get(spelling)

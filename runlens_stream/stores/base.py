@@ -4,15 +4,16 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from runlens_stream.events.codec import Draft
 from runlens_stream.events.entries import Entry, Position, Problem
+from runlens_stream.events.filters import TypeFilter
 from runlens_stream.events.limits import KIB
 from runlens_stream.events.model import ObservabilityEvent
 from runlens_stream.explain.summary import RunSummary
+from runlens_stream.explain.words import Phrase
 
 PAGE_BYTES = 64 * KIB
 
@@ -20,8 +21,7 @@ StoredStatus = Literal["running", "completed", "failed", "corrupt"]
 RunStatus = Literal["running", "stalled", "completed", "failed", "corrupt"]
 
 
-@dataclass(frozen=True, slots=True)
-class RunInfo:
+class RunInfo(NamedTuple):
     run_id: str
     head: Position
     summary: RunSummary
@@ -57,6 +57,7 @@ class Change(NamedTuple):
     entries: Sequence[Entry] | None  # None: read them from the store
     finished: bool
     own: bool = False  # appended through this store object
+    problems: int = 0  # how many were found on the way
     replaced: bool = False  # the old log is gone, and `before` is the start of a new one
 
 
@@ -123,10 +124,60 @@ class StateStore(ABC):
         """
 
 
+class SearchRow(NamedTuple):
+    sequence: int
+    microseconds: int  # its timestamp, since 1970
+    event_type: str
+    words: str  # as `explain.words` makes them
+    encoded: bytes
+
+
+class SearchUpdate(NamedTuple):
+    """Moves a run's indexed position. Ignored unless the index still stands at `before`."""
+
+    run_id: str
+    before: Position
+    end: Position
+    rows: Sequence[SearchRow]
+
+
+class SearchQuery(NamedTuple):
+    phrases: Sequence[Phrase]  # all must occur
+    run_id: str | None
+    types: TypeFilter
+    since: int  # microseconds, included
+    until: int  # excluded
+    below: tuple[int, int] | None  # the `place` of the last hit so far
+    limit: int
+
+
+class SearchHit(NamedTuple):
+    place: tuple[int, int]
+    encoded: bytes
+
+
+class SearchIndex(ABC):
+    """Words to events. Rebuildable, and filled from above by `search.Searcher`."""
+
+    @abstractmethod
+    async def positions(self, run_ids: Sequence[str] | None = None) -> dict[str, Position]: ...
+
+    @abstractmethod
+    async def add(self, updates: Sequence[SearchUpdate]) -> None: ...
+
+    @abstractmethod
+    async def remove(self, run_id: str) -> None: ...
+
+    @abstractmethod
+    async def find(self, query: SearchQuery) -> list[SearchHit]:
+        """Newest first, by timestamp."""
+
+
 class EventStore(ABC):
     """Runs and their events. One event loop uses a store; no method blocks it."""
 
     state: StateStore
+    search: SearchIndex
 
     def __init__(self) -> None:
         self._listeners: tuple[Callable[[Change], None], ...] = ()
@@ -141,6 +192,14 @@ class EventStore(ABC):
     def _announce(self, change: Change) -> None:
         for listener in self._listeners:
             listener(change)
+
+    @abstractmethod
+    async def open(self) -> None:
+        """Take up what a crash left undone. Other methods work without this."""
+
+    @abstractmethod
+    async def write_derived_files(self) -> None:
+        """Return once the runs finished so far have their metrics, views and manifest."""
 
     @abstractmethod
     def append(
@@ -187,7 +246,7 @@ class EventStore(ABC):
         """From now on, announce what other processes write too. Safe to call again."""
 
     @abstractmethod
-    def run_dir(self, run_id: str) -> Path | None:
+    def run_dir(self, run_id: str) -> Path:
         """The absolute folder for the run's files on this machine, which may not exist."""
 
     @abstractmethod

@@ -23,15 +23,17 @@ from runlens_stream.workers import settle
 Push = Callable[[Batch], bool]
 """Writes a batch without waiting, or returns False and leaves it to the subscriber's task."""
 
-# After an expensive pass, publishers get as long again, so that the next batch is larger.
 _CHEAP_PASS_SECONDS = 0.001
-_LONGEST_REST_SECONDS = 0.015
+_ROUND_SECONDS = 0.032
+_LEAST_REST_SECONDS = 0.015
 
 
 @dataclass(slots=True)
 class StreamStats:
     subscribers: int = 0
     parked: int = 0
+    published: int = 0
+    problems: int = 0
     deliveries: int = 0
     lag_seconds: float = 0  # from a change to the end of its pass, the last time
 
@@ -165,7 +167,7 @@ class Feed:
                 now = time.monotonic()
                 self._stats.lag_seconds = now - due_since
                 if now - began > _CHEAP_PASS_SECONDS:
-                    await asyncio.sleep(min(now - began, _LONGEST_REST_SECONDS))
+                    await asyncio.sleep(_rest_after(now - began))
         finally:
             self._pumping = False
 
@@ -204,3 +206,11 @@ class Feed:
             for seat in group.seats:
                 seat.group = other
             group.seats = {}
+
+
+def _rest_after(pass_seconds: float) -> float:
+    """An expensive pass leaves publishers their turn, so the next one carries more events.
+
+    A pass and its rest make a round, which is the longest that an event waits.
+    """
+    return min(2.5 * pass_seconds, max(_ROUND_SECONDS - pass_seconds, _LEAST_REST_SECONDS))

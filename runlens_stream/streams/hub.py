@@ -54,6 +54,9 @@ class Hub:
         return self._pages
 
     def on_change(self, change: Change) -> None:
+        self.stats.problems += change.problems
+        if change.own:
+            self.stats.published += change.end.sequence - change.before.sequence
         if self._pages:
             self._pages.remember(change)
             for name in (change.run_id, ALL_RUNS):

@@ -8,24 +8,28 @@ from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.middleware.cors import CORSMiddleware
-from starlette.routing import BaseRoute, WebSocketRoute
+from starlette.routing import BaseRoute, Route, WebSocketRoute
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from runlens_stream.bus import EventBus
 from runlens_stream.errors import ConfigurationError, RunLensError
 from runlens_stream.settings import Settings, load_settings
-from runlens_stream.web import events, health, runs, sessions, sse
+from runlens_stream.web import documents, events, explain, health, intake, runs, sessions, sse
 from runlens_stream.web.access import AccessMiddleware, keep_tickets_out_of_logs
 from runlens_stream.web.context import Context
 from runlens_stream.web.dashboard import dashboard_routes
-from runlens_stream.web.endpoints import Endpoint, make_route
+from runlens_stream.web.endpoints import Endpoint, json_response, make_route
 from runlens_stream.web.errors import error_response, handle_error
+from runlens_stream.web.openapi import describe_api
 from runlens_stream.web.websocket import WebSocketEndpoint
 
 ENDPOINTS: tuple[Endpoint, ...] = (
     *events.ENDPOINTS,
     *sse.ENDPOINTS,
     *runs.ENDPOINTS,
+    *explain.ENDPOINTS,
+    *documents.ENDPOINTS,
+    *intake.ENDPOINTS,
     *sessions.ENDPOINTS,
     *health.ENDPOINTS,
 )
@@ -73,6 +77,7 @@ def _routes(context: Context) -> list[BaseRoute]:
     return [
         *(make_route(context, path, endpoints) for path, endpoints in by_path.items()),
         WebSocketRoute("/api/ws", WebSocketEndpoint(context)),
+        Route("/openapi.json", lambda _: json_response(describe_api(ENDPOINTS))),
         *dashboard_routes(),
     ]
 

@@ -2,10 +2,14 @@
 
 import asyncio
 
+from runlens_stream.analysis import Analyst
 from runlens_stream.bus import EventBus
 from runlens_stream.errors import TooManySubscribersError
 from runlens_stream.events.limits import Limits
+from runlens_stream.integrations.server import Integrations
+from runlens_stream.search import Searcher
 from runlens_stream.settings import Settings
+from runlens_stream.tasks import Service, Tasks
 from runlens_stream.web.credentials import Credentials
 from runlens_stream.workers import Workers
 
@@ -17,21 +21,37 @@ class Context:
         self.settings = settings
         self.credentials = Credentials(settings, bus.store.state)
         self.workers = Workers("runlens-web", limit=4)
+        self.analyst = Analyst(bus.store, self.workers, settings.stall_after)
+        self.searcher = Searcher(bus.store, self.workers)
+        self.integrations = Integrations(bus, settings)
         self.limits = settings.limits if settings.limits != Limits() else bus.limits
         self.started = False
         self._starting = asyncio.Lock()
         self.subscribers = 0
+        self._services = Tasks()
         bus.streams.heartbeat_seconds = settings.heartbeat
 
     async def start(self) -> None:
         """Called by the lifespan or, in an app that is mounted and gets none, on first use."""
         async with self._starting:
             if not self.started:
+                services = self._make_services()  # before watching, so that they miss nothing
+                await self.store.open()
                 await self.store.watch()
+                for service in services:
+                    self._services.adopt(self.bus.background.start(service()))
                 self.started = True
+
+    def _make_services(self) -> list[Service]:
+        """What runs in the background until the app stops or the bus closes."""
+        return [
+            lambda: self.searcher.keep_up(self.bus.observer_errors),
+            *self.integrations.make_services(),
+        ]
 
     async def stop(self) -> None:
         self.started = False
+        await self._services.cancel()
         self.workers.close()
 
     def admit_subscriber(self) -> None:

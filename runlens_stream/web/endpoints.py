@@ -14,7 +14,6 @@ from starlette.routing import Route
 
 from runlens_stream.errors import InvalidEventError, InvalidRequestError, LimitExceededError
 from runlens_stream.events.codec import describe_validation_error, parse_json
-from runlens_stream.events.entries import Record
 from runlens_stream.events.filters import TypeFilter
 from runlens_stream.events.model import MAX_SEQUENCE
 from runlens_stream.web.context import Context
@@ -86,9 +85,9 @@ def json_response(content: object, status: int = 200) -> Response:
     return Response(to_json(content), status, _PRIVATE, JSON)
 
 
-def events_response(records: Sequence[Record], **fields: object) -> Response:
+def events_response(encoded: Sequence[bytes], **fields: object) -> Response:
     """An object with `fields` and `events`, which are spliced in as they were stored."""
-    events = b",".join([record.encoded for record in records])
+    events = b",".join(encoded)
     return Response(b'%s,"events":[%s]}' % (to_json(fields)[:-1], events), 200, _PRIVATE, JSON)
 
 

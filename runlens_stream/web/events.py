@@ -113,7 +113,7 @@ async def read_events(context: Context, request: Request, query: EventsQuery) ->
     page = await page_events(context.store, run, query.after_sequence, types, query.limit)
     problems = {"problems": [p.describe() for p in page.problems]} if query.allow_partial else {}
     return events_response(
-        page.records,
+        [record.encoded for record in page.records],
         run_id=run.run_id,
         next_sequence=page.next_sequence,
         has_more=page.has_more,

@@ -16,6 +16,7 @@ from runlens_stream.events.model import ALL_RUNS, check_run_id
 from runlens_stream.streams.batch import Batch
 from runlens_stream.streams.hub import Subscription
 from runlens_stream.web.context import Context
+from runlens_stream.web.direct import direct_socket
 from runlens_stream.web.endpoints import Endpoint
 from runlens_stream.web.errors import RETRY_SECONDS, error_response
 from runlens_stream.web.streaming import (
@@ -91,6 +92,9 @@ class SseStream(EventSourceResponse):
         expiry = close_on_expiry(scope, self._subscription.close)
         try:
             await super().__call__(scope, receive, send)
+            socket = direct_socket(scope)
+            if self.active and socket and not socket.write_now(b""):  # stalled at shutdown
+                socket.abort()
         except Exception as error:  # noqa: BLE001 - a failing observer disturbs nothing
             if isinstance(error, TimeoutError) or not isinstance(error, OSError):  # or a disconnect
                 give_up(self._context, scope, "sse", self._subscription.request.run_id, error)

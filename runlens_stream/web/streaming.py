@@ -66,6 +66,6 @@ def give_up(
     """Record a stream's failure. The client can resume from its cursor."""
     if isinstance(error, TimeoutError):
         error = TimeoutError(f"the client read nothing for {context.settings.send_timeout:g} s")
-    context.bus.report(observer, error, run_id)
+    context.bus.observer_errors.record(observer, error, run_id)
     if socket := direct_socket(scope):
         socket.abort()

@@ -58,7 +58,7 @@ class RunUpdate(NamedTuple):
 
     log: RunLog
     info: RunInfo | None
-    scan: Scan
+    copy_scan: Callable[[], Scan]
     grew_from: Position | None  # a position that this log is known to pass through
 
 
@@ -70,10 +70,6 @@ class Index:
     def _prepare(self, db: sqlite3.Connection) -> None:
         if schema_version(db) == INDEX_FORMAT:
             return
-        for (table,) in db.execute(
-            "SELECT name FROM sqlite_master WHERE type = 'table'"
-        ).fetchall():
-            db.execute(f'DROP TABLE IF EXISTS "{table}"')
         create_tables(db, _SCHEMA, INDEX_FORMAT)
         _add_journal_row(db, "", START, START, replaced=False)
         db.executemany(
@@ -152,7 +148,8 @@ def _indexed(file: str, inode: int, size: int, modified_ns: int, head: str | Non
 
 
 def _update(db: sqlite3.Connection, run: RunUpdate) -> bool:
-    run_id, info, signature = run.log.identity.run_id, run.info, run.scan.signature
+    run_id, info, scan = run.log.identity.run_id, run.info, run.copy_scan()
+    signature = scan.signature
     row = db.execute(
         "SELECT file, inode, size, modified_ns, head FROM runs WHERE run_id = ?", (run_id,)
     ).fetchone()
@@ -184,18 +181,15 @@ def _update(db: sqlite3.Connection, run: RunUpdate) -> bool:
         "INSERT OR REPLACE INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
         (run_id, *_storable(signature), *described),
     )
-    _save_scan(db, run, always=replaced or info.finished or run.log.is_closing)
+    _save_scan(db, run_id, scan, always=replaced or info.finished or run.log.is_closing)
     return True
 
 
-def _save_scan(db: sqlite3.Connection, run: RunUpdate, *, always: bool) -> None:
-    run_id = run.log.identity.run_id
+def _save_scan(db: sqlite3.Connection, run_id: str, scan: Scan, *, always: bool) -> None:
     saved = db.execute("SELECT size FROM scans WHERE run_id = ?", (run_id,)).fetchone()
-    if always or not saved or run.scan.size > saved[0] * _RESAVE_GROWTH:
-        encoded = _adapter(Scan).dump_json(run.scan)
-        db.execute(
-            "INSERT OR REPLACE INTO scans VALUES (?, ?, ?)", (run_id, run.scan.size, encoded)
-        )
+    if always or not saved or scan.size > saved[0] * _RESAVE_GROWTH:
+        encoded = _adapter(Scan).dump_json(scan)
+        db.execute("INSERT OR REPLACE INTO scans VALUES (?, ?, ?)", (run_id, scan.size, encoded))
 
 
 def _add_journal_row(

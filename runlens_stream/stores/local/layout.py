@@ -30,10 +30,6 @@ class Signature(NamedTuple):
     size: int
     modified_ns: int
 
-    @staticmethod
-    def of(name: str, status: os.stat_result) -> "Signature":
-        return Signature(name, status.st_ino, status.st_size, status.st_mtime_ns)
-
     @property
     def log(self) -> str:
         """The name of the live log, which an archive or a rotated file stands in for."""
@@ -48,7 +44,7 @@ def locate(folder: str) -> Signature | None:
         except OSError:
             continue
         if stat.S_ISREG(status.st_mode):
-            return Signature.of(name, status)
+            return Signature(name, status.st_ino, status.st_size, status.st_mtime_ns)
     return None
 
 

@@ -58,6 +58,7 @@ class RunLog:
         """Check what is new in the file, and say how the log differs from `announced`."""
         signature = locate(self.identity.folder)
         scan, before = self.scan, self.scan.end.position
+        known_problems = scan.problem_count
         entries: list[Entry] | None = []
         if signature != scan.signature or self.suspect:
             entries = self._follow(signature)
@@ -73,7 +74,9 @@ class RunLog:
         start = START if replaced else announced
         finished = self.info is not None and self.info.finished
         known = entries if start == before else None
-        return Change(self.identity.run_id, start, self.head, known, finished, replaced=replaced)
+        found = self.scan.problem_count - (known_problems if self.scan is scan else 0)
+        run_id = self.identity.run_id
+        return Change(run_id, start, self.head, known, finished, problems=found, replaced=replaced)
 
     def _follow(self, signature: Signature | None) -> list[Entry] | None:
         entries: list[Entry] | None = []

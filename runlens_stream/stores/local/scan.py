@@ -2,7 +2,7 @@
 
 import zlib
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -83,12 +83,11 @@ class Scan:
     def size(self) -> int:
         return self.blocks[-1].offset + self.blocks[-1].length
 
-    def snapshot(self) -> "Scan":
-        """A copy that later steps leave alone."""
-        blocks = self.blocks.copy()
-        return Scan(
-            blocks, self.end, self.summary, self.problems, self.problem_count, self.signature
-        )
+    def moment(self) -> Callable[[], "Scan"]:
+        """Makes, whenever it is called, a copy of the scan as it is now. Most are never needed."""
+        blocks, closed, last = self.blocks, len(self.blocks) - 1, self.blocks[-1]
+        rest = (self.end, self.summary, self.problems, self.problem_count, self.signature)
+        return lambda: Scan([*blocks[:closed], last], *rest)
 
     def block_after(self, position: Position) -> int:
         """The index of the block that holds the entry after `position`, or the last."""
@@ -137,7 +136,8 @@ class Scan:
             if room <= 0 or record is records[-1]:
                 self._add_bytes(b"\n".join(lines) + b"\n")
                 self.end = Checkpoint(record.position, self.end.line + len(lines), plain=False)
-                lines, room = [], PAGE_BYTES - self._open_block().length
+                self._open_block()
+                lines, room = [], PAGE_BYTES
         self.summary = self.summary.after(events)
 
     def _add_bytes(self, data: bytes) -> None:

@@ -13,10 +13,12 @@ from runlens_stream.events.entries import Position
 from runlens_stream.events.limits import MIB
 from runlens_stream.events.model import ObservabilityEvent, check_run_id
 from runlens_stream.stores.base import EventStore, JournalRow, Page, RunInfo, RunList, RunQuery
+from runlens_stream.stores.local.finalizer import Finalizer
 from runlens_stream.stores.local.index import Index
 from runlens_stream.stores.local.layout import Signature, list_run_ids, locate
 from runlens_stream.stores.local.lines import RewrittenError
 from runlens_stream.stores.local.log import Announced
+from runlens_stream.stores.local.search import LocalSearch
 from runlens_stream.stores.local.state import LocalState
 from runlens_stream.stores.local.tracker import UNSEEN, Tracker
 from runlens_stream.stores.local.watcher import Notifier, Watcher, notify_with_watchfiles
@@ -39,6 +41,7 @@ class LocalEventStore(EventStore):
     """
 
     state: LocalState
+    search: LocalSearch
 
     def __init__(
         self,
@@ -55,10 +58,13 @@ class LocalEventStore(EventStore):
         self.state_dir = Path(state_dir).resolve() if state_dir else self.root / STATE_FOLDER
         self.state = LocalState(self.state_dir)
         self._index = Index(self.state_dir / "index.sqlite" if keep_index else None)
+        self.search = LocalSearch(self.state_dir / "search.sqlite" if keep_index else None)
         self._workers = Workers("runlens-store", limit=32)
         self._tracker = Tracker(
             self.root, self._workers, self._announce, fsync=fsync, max_line_bytes=max_line_bytes
         )
+        self._finalizer = Finalizer(self.root, self._tracker, self._workers, fsync=fsync)
+        self.add_listener(self._finalizer.on_change)
         self._notifier = notifier
         self._watcher: Watcher | None = None
         self._tasks = Tasks()
@@ -68,9 +74,21 @@ class LocalEventStore(EventStore):
         self._journal_current = asyncio.Event()
         self._all_indexed = asyncio.Event()
 
+    async def open(self) -> None:
+        self._finalizer.look_for_unfinalized()
+
+    async def write_derived_files(self) -> None:
+        await self._finalizer.wait()
+
+    async def finalize(self, run_id: str) -> list[str]:
+        """Write one of our runs' derived files now. Returns those left alone as not ours."""
+        return await self._finalizer.finalize_now(run_id)
+
     def append(
         self, run_id: str, drafts: Sequence[Draft]
     ) -> asyncio.Future[list[ObservabilityEvent]]:
+        if self._watcher:
+            self._watcher.note_own_write(run_id)
         return self._tracker.append(run_id, drafts)
 
     async def read(self, run_id: str, after: Position) -> Page:
@@ -149,7 +167,9 @@ class LocalEventStore(EventStore):
         if watcher:
             await self._workers.run(watcher.stop)
         await self._tasks.cancel()
+        await self._finalizer.close()
         await self._tracker.close()
+        await self.search.database.close()
         await self._index.database.close()
         await self.state.close()
         self._workers.close()

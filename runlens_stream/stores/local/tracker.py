@@ -180,7 +180,7 @@ class Tracker:
             self.seen.pop(run_id, None)
         if grew_from and run_id in self._unsaved:
             grew_from = self._unsaved[run_id].grew_from
-        self._unsaved[run_id] = RunUpdate(log, log.info, log.scan.snapshot(), grew_from)
+        self._unsaved[run_id] = RunUpdate(log, log.info, log.scan.moment(), grew_from)
         self._schedule_save()
 
     def _schedule_save(self) -> None:

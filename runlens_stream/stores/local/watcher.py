@@ -9,7 +9,7 @@ import logging
 import os
 import threading
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
@@ -26,6 +26,8 @@ _SWEEP_SECONDS = 0.5
 _RECENT_SECONDS = 600
 _OLD_RUNS_A_SWEEP = 200
 _RETRY_SECONDS = 30
+# Each write of ours to a watched folder wakes the notifier, and finds others' lines anyway.
+_OWN_WRITES_TO_UNWATCH = 20
 
 _Folder = tuple[str, int]  # with its inode, so that a folder made anew is watched anew
 
@@ -36,7 +38,7 @@ def notify_with_watchfiles(folders: list[str], stop: threading.Event) -> Iterato
     for changes in watchfiles.watch(
         *folders,
         watch_filter=None,
-        debounce=6,
+        debounce=1,
         step=3,
         stop_event=stop,
         rust_timeout=25,
@@ -65,6 +67,8 @@ class Watcher:
         self._recent: dict[str, float] = {}
         self._wanted: dict[str, None] = {}  # the runs to watch, least recent first
         self._unwatched: set[str] = set()
+        self._own_writes: Counter[str] = Counter()  # since the last sweep
+        self._busy: set[str] = set()
         self._listed: set[str] = set()
         self._listed_at: tuple[int, int] | None = None
         self._threads = [
@@ -94,6 +98,10 @@ class Watcher:
             self._wanted[run_id] = self._wanted.pop(run_id, None)
             if len(self._wanted) > _WATCHED_RUNS:
                 del self._wanted[next(iter(self._wanted))]
+
+    def note_own_write(self, run_id: str) -> None:
+        with self._lock:
+            self._own_writes[run_id] += 1
 
     def news(self) -> list[str]:
         """Runs that came or went and have not been looked at."""
@@ -135,7 +143,9 @@ class Watcher:
             with self._lock:
                 oldest = time.time() - _RECENT_SECONDS
                 self._recent = {r: at for r, at in self._recent.items() if at > oldest}
-                recent = list(self._recent)
+                recent = [*self._recent, *self._own_writes]
+                self._busy = {r for r, n in self._own_writes.items() if n >= _OWN_WRITES_TO_UNWATCH}
+                self._own_writes.clear()
             turn = turn or deque(self._listed)
             old = [turn.pop() for _ in range(min(len(turn), _OLD_RUNS_A_SWEEP))]
             self._check({*arrived, *recent, *old})
@@ -152,30 +162,33 @@ class Watcher:
                     cause = os.strerror(number) if (number := getattr(error, "errno", 0)) else error
                     logger.warning("file notifications failed (%s); polling instead", cause)
                 warned = True
-                self._stop.wait(_RETRY_SECONDS if isinstance(error, OSError) else _SWEEP_SECONDS)
+                self._stop.wait(_RETRY_SECONDS if isinstance(error, OSError) else 0.1)
 
     def _listen_until_outdated(self) -> None:
         began = time.monotonic()
         with self._lock:
-            run_ids = list(self._wanted)
+            busy = self._busy
+            run_ids = [run_id for run_id in self._wanted if run_id not in busy]
             self._unwatched.clear()
         watched = {run_id: self._folders_of(run_id) for run_id in run_ids}
         root = (str(self._root), self._root.stat().st_ino)
         owners = {path: run_id for run_id, folders in watched.items() for path, _ in folders}
         # Starting over takes time in proportion to the folders, so it is spaced out likewise.
         restart_at = began + 0.0005 * len(owners)
-        unchecked = set(watched)  # written before the watch was set, perhaps
+        first = True
         for paths in self._notifier([root[0], *owners], self._stop):
             hinted = {self._run_of(path, owners) for path in paths} - {""}
-            for run_id in hinted:
+            if first:  # what came before the watch was set
+                hinted, first = hinted | watched.keys() | self._arrivals(), False
+            for run_id in hinted - busy:
                 if self._folders_of(run_id) != watched.get(run_id, ()):
                     self.attend(run_id)
                     self._unwatched.add(run_id)
             with self._lock:
                 unwatched = set(self._unwatched)
-            self._check(hinted | unchecked | unwatched)
-            unchecked = set()
-            if time.monotonic() > restart_at and (unwatched or self._root.stat().st_ino != root[1]):
+            self._check(hinted | unwatched)
+            outdated = unwatched or self._busy != busy or self._root.stat().st_ino != root[1]
+            if outdated and time.monotonic() > restart_at:
                 return
 
     def _run_of(self, path: str, owners: dict[str, str]) -> str:

@@ -20,18 +20,27 @@ _sync_data = getattr(os, "fdatasync", os.fsync)  # macOS has only fsync
 _APPEND_FLAGS = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
 
 
+def lock_run(folder: str) -> int:
+    """Exclude every other writer of one of our runs, until the returned descriptor is closed.
+
+    The kernel frees the lock of a writer that dies.
+    """
+    marker = os.open(f"{folder}/{MARKER}", os.O_RDWR)
+    try:
+        fcntl.flock(marker, fcntl.LOCK_EX)
+    except BaseException:
+        os.close(marker)
+        raise
+    return marker
+
+
 @contextlib.contextmanager
 def write_lock(folder: str) -> Iterator[None]:
-    """Exclude every other writer of one of our runs. The kernel frees the lock of a dead one."""
-    while True:
-        marker = os.open(f"{folder}/{MARKER}", os.O_RDWR)
-        try:
-            fcntl.flock(marker, fcntl.LOCK_EX)
-            if os.fstat(marker).st_nlink:  # else the run was deleted while we waited
-                yield
-                return
-        finally:
-            os.close(marker)
+    lock = lock_run(folder)
+    try:
+        yield
+    finally:
+        os.close(lock)
 
 
 class LogWriter:
@@ -49,8 +58,8 @@ class LogWriter:
     ) -> list[Outcome]:
         """Store the batches. `announce` hears of other writers' lines, then of ours."""
         log = self._log
-        with contextlib.ExitStack() as lock:
-            self._acquire(lock)
+        lock = self._lock()
+        try:
             if change := log.catch_up(announced):
                 announce(change)
             if log.scan.problems:
@@ -59,6 +68,8 @@ class LogWriter:
             plan = AppendPlan(batches, before, self._stored_event_finder())
             # Also with nothing new: a repeat may match a line that a killed writer never synced.
             signature = self._write(plan.records)
+        finally:
+            os.close(lock)
         if plan.records:
             for event_id, event in plan.events.items():
                 ids.add(event_id, event.sequence)
@@ -71,14 +82,15 @@ class LogWriter:
             )
         return plan.outcomes
 
-    def _acquire(self, lock: contextlib.ExitStack) -> None:
-        if self._claimed:
-            with contextlib.suppress(FileNotFoundError):  # the run was deleted: start it anew
-                lock.enter_context(write_lock(self._folder))
-                return
-        claim(Path(self._folder), sync=self._fsync)
-        lock.enter_context(write_lock(self._folder))
-        self._claimed = True
+    def _lock(self) -> int:
+        if not self._claimed:
+            claim(Path(self._folder), sync=self._fsync)
+            self._claimed = True
+        try:
+            return lock_run(self._folder)
+        except FileNotFoundError:  # the run was deleted: start it anew
+            claim(Path(self._folder), sync=self._fsync)
+            return lock_run(self._folder)
 
     def _stored_event_finder(self) -> Callable[[str], Record | None]:
         ids = self._log.ids()
@@ -99,26 +111,28 @@ class LogWriter:
     def _write(self, records: Sequence[Record]) -> Signature:
         scan = self._log.scan
         name = scan.signature.log if scan.signature else LOG
-        is_new_file = scan.signature is None or scan.signature.name != name
+        size = scan.signature.size if scan.signature and scan.signature.name == name else 0
         path = f"{self._folder}/{name}"
         descriptor = os.open(path, _APPEND_FLAGS, 0o666)
         try:
-            size = os.fstat(descriptor).st_size
             if size and size != scan.size:
                 size -= self._set_aside_torn_tail(descriptor, path)
             ending = b"\n" if scan.end.unended and records else b""
             data = memoryview(ending + b"".join([record.encoded + b"\n" for record in records]))
+            end = size + len(data)
             try:
                 while data:
                     data = data[os.write(descriptor, data) :]
                 if self._fsync:
                     _sync_data(descriptor)
-                    if is_new_file or not size:
+                    if not size:
                         sync_folder(Path(path).parent)
             except OSError:
                 os.ftruncate(descriptor, size)
                 raise
-            return Signature.of(name, os.fstat(descriptor))
+            # With our own idea of the size, so that a line added without the lock is noticed.
+            status = os.fstat(descriptor)
+            return Signature(name, status.st_ino, end, status.st_mtime_ns)
         finally:
             os.close(descriptor)
 

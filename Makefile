@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIOME = npx --yes @biomejs/biome@2.6.12
+
+.PHONY: demo test lint bench soak
+
+demo: .venv-demo/installed
+	.venv-demo/bin/runlens-stream demo $(ARGS)
+
+test: .venv/installed
+	.venv/bin/pytest $(ARGS)
+
+lint: .venv/installed
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports --no-logo
+	$(BIOME) ci static
+
+bench: .venv/installed
+	.venv/bin/python -m bench $(ARGS)
+
+soak: .venv/installed
+	.venv/bin/python -m tests.soak $(ARGS)
+
+.venv-demo/installed: pyproject.toml requirements.txt
+	$(PYTHON) -m venv .venv-demo
+	.venv-demo/bin/pip install --quiet --disable-pip-version-check -c requirements.txt -e .
+	touch $@
+
+.venv/installed: pyproject.toml requirements.txt requirements-dev.txt
+	$(PYTHON) -m venv .venv
+	.venv/bin/pip install --quiet --disable-pip-version-check \
+		-c requirements.txt -c requirements-dev.txt -e '.[dev]'
+	touch $@

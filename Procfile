@@ -1,0 +1,1 @@
+web: python -m runlens_stream serve --host 0.0.0.0 --port $PORT

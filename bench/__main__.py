@@ -1,0 +1,28 @@
+import os
+import resource
+import sys
+from importlib import import_module
+
+from bench.report import header
+from bench.servers import LOAD_CORE
+
+MODULES = ("fanout", "streams", "storage", "explaining", "alerts", "agents", "page", "postgres")
+
+
+def main(names):
+    groups = {name: import_module(f"bench.{name}").WORKLOADS for name in MODULES}
+    workloads = {workload.__name__: workload for group in groups.values() for workload in group}
+    choices = groups | {name: [workload] for name, workload in workloads.items()}
+    if not set(names) <= choices.keys():
+        lines = [f"  {name:<16} {workload.__doc__}" for name, workload in workloads.items()]
+        sys.exit("\n".join([f"Name groups ({', '.join(groups)}) or workloads:", *lines]))
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    os.sched_setaffinity(0, {LOAD_CORE})
+    header()
+    for name in names or groups:
+        for workload in choices[name]:
+            workload()
+
+
+main(sys.argv[1:])

@@ -1,0 +1,5 @@
+"""Commands for the agent's side."""
+
+import click
+
+COMMANDS: tuple[click.Command, ...] = ()

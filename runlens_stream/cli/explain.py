@@ -1,0 +1,145 @@
+"""Commands that interpret events: `explain` and `search`."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from runlens_stream.cli import options
+from runlens_stream.cli.terminal import STATUS_COLOURS, echo_json, event_line, printable
+
+if TYPE_CHECKING:
+    from runlens_stream.cli.readers import Json, Reader
+
+_FINDING_MARKS = {
+    "cause": ("✗", "red"),
+    "problem": ("!", "yellow"),
+    "waiting": ("…", "blue"),
+    "recovered": ("↺", "green"),
+    "fact": ("·", None),
+}
+_SPAN_COLOURS = {"open": "blue", "succeeded": "green"}
+_CITED = 6
+_DEEPEST_INDENT = 20
+
+
+@click.command()
+@click.argument("run")
+@click.option(
+    "--limit",
+    type=click.IntRange(1, 10_000),
+    default=200,
+    show_default=True,
+    help="Rows of the call tree.",
+)
+@options.as_json
+@options.local_or_remote
+def explain(run: str, limit: int, as_json: bool, **settings: Any) -> None:
+    """Say why RUN ended as it did, or what it waits on, with its metrics and calls."""
+    from runlens_stream.cli.readers import with_reader
+
+    async def ask(reader: "Reader") -> "Json":
+        return await reader.explain(run, limit)
+
+    answer = with_reader(options.settings_from(settings), ask)
+    if as_json:
+        echo_json(answer)
+        return
+    _echo_diagnosis(answer["diagnosis"])
+    if answer["metrics"]:
+        _echo_metrics(answer["metrics"])
+        _echo_calls(answer["spans"], answer["span_count"])
+
+
+def _echo_diagnosis(diagnosis: "Json") -> None:
+    status = click.style(diagnosis["status"], fg=STATUS_COLOURS.get(diagnosis["status"]), bold=True)
+    stage = f" ({printable(diagnosis['stage'])})" if diagnosis["stage"] else ""
+    click.echo(f"{click.style(printable(diagnosis['run_id']), bold=True)}: {status}{stage}")
+    click.echo(f"{printable(diagnosis['summary'])}\n")
+    for finding in diagnosis["findings"]:
+        mark, colour = _FINDING_MARKS[finding["kind"]]
+        sequences = finding["sequences"]
+        cited = "… " * (len(sequences) > _CITED) + " ".join(f"#{n}" for n in sequences[-_CITED:])
+        click.echo(
+            f"  {click.style(mark, fg=colour)} {printable(finding['text'])} {click.style(cited, dim=True)}"
+        )
+
+
+def _echo_metrics(metrics: "Json") -> None:
+    def counts(values: "Json") -> str:
+        numbers = {name: "unknown" if n is None else f"{n:,}" for name, n in values.items()}
+        return ", ".join(f"{n} {name.removesuffix('_tokens')}" for name, n in numbers.items())
+
+    click.secho("\nMetrics", bold=True)
+    for name, value in metrics.items():
+        if name != "duration_ms_by_event_type":
+            shown = counts(value) if isinstance(value, dict) else f"{value:,}"
+            click.echo(f"  {name.replace('_', ' '):<19} {shown}")
+
+
+def _echo_calls(spans: list["Json"], total: int) -> None:
+    from runlens_stream.durations import format_duration
+
+    children: dict[str | None, list[Json]] = {}
+    for span in spans:
+        children.setdefault(span["parent_span_id"], []).append(span)
+    click.secho("\nCalls", bold=True)
+    waiting = children.get(None, [])[::-1]
+    while waiting:
+        span = waiting.pop()
+        waiting += children.get(span["span_id"], [])[::-1]
+        is_event = span["kind"] == "event"
+        title = printable(
+            " ".join(
+                filter(
+                    None,
+                    [span["events"][0]["event_type"] if is_event else span["kind"], span["name"]],
+                )
+            )
+        )
+        parts = [click.style(f"{'#' + str(span['start_sequence']):>6}", dim=True)]
+        parts.append("  " * min(span["depth"], _DEEPEST_INDENT) + click.style(title, dim=is_event))
+        if not is_event:
+            parts.append(click.style(span["status"], fg=_SPAN_COLOURS.get(span["status"], "red")))
+        if span["duration_ms"] is not None:
+            parts.append(click.style(format_duration(span["duration_ms"] / 1000), dim=True))
+        click.echo("  ".join([*parts, printable(span["error"] or "")]).rstrip())
+    if total > len(spans):
+        click.secho(f"  and {total - len(spans):,} more; raise --limit", dim=True)
+
+
+@click.command()
+@click.argument("words", nargs=-1)
+@click.option("--run", "run_id", metavar="RUN", help="Only in this run.")
+@options.event_type
+@click.option("--since", metavar="TIME", help="ISO 8601; no offset means UTC.")
+@click.option("--until", metavar="TIME")
+@click.option("--limit", type=click.IntRange(1, 1000), default=50, show_default=True)
+@options.as_json
+@options.local_or_remote
+def search(words: tuple[str, ...], as_json: bool, **given: Any) -> None:
+    """Find events that hold all the WORDS, newest first. A word may end in *."""
+    from runlens_stream.cli.readers import with_reader
+
+    filters = {
+        name: given.pop(name) for name in ("run_id", "event_type", "since", "until", "limit")
+    }
+
+    async def ask(reader: "Reader") -> "Json":
+        return await reader.search(" ".join(words), **filters)
+
+    found = with_reader(options.settings_from(given), ask)
+    for event in found["events"]:
+        if as_json:
+            echo_json(event)
+        else:
+            click.echo(event_line(event, with_run=True, with_date=True))
+    for applies, remark in (
+        (not found["events"], "Nothing found."),
+        (found["next_cursor"], "There are more; raise --limit or narrow the search."),
+        (found["indexing"], "The server is still indexing, so hits may be missing."),
+    ):
+        if applies:
+            click.secho(remark, dim=True, err=True)
+
+
+COMMANDS = (explain, search)

@@ -1,0 +1,229 @@
+"""A named, durable reader of all runs: what alerts, export and forwarding are built on.
+
+It keeps a position for each run in the store's state, so it survives restarts and a rebuilt
+index. One server at a time leads it. What was handed out but not committed is handed out again.
+"""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from typing import NamedTuple
+
+from runlens_stream.bus import EventBus
+from runlens_stream.errors import StaleCursorError, StorageError
+from runlens_stream.events.entries import START, Position, Record
+from runlens_stream.stores.base import Change, EventStore, StateChange
+from runlens_stream.tasks import Tasks
+
+_NAMES = "consumers"
+_RETRY_SECONDS = 1
+
+
+class Stretch(NamedTuple):
+    """The next valid events of one run; none, if only damage or a removal lay ahead."""
+
+    run_id: str
+    records: list[Record]
+    before: Position
+    end: Position
+    replaced: bool  # the run's log is a new one: forget what was kept about the old
+    stored_through: int  # events up to this sequence were there before this process listened
+
+
+class _Mark(NamedTuple):
+    position: Position
+    reached_at: float
+
+    @staticmethod
+    def parse(text: str) -> "_Mark":
+        position, reached_at = text.split()
+        return _Mark(Position.parse(position), float(reached_at))
+
+
+async def is_handled(
+    store: EventStore, run_id: str, head: Position, names: Iterable[str] | None
+) -> bool:
+    """Whether the consumers with these names, or all that ever ran, are through with the run."""
+    for name in [name for name, _ in await store.state.items(_NAMES)] if names is None else names:
+        mark = await store.state.get(f"{_NAMES}/{name}", run_id)
+        if (_Mark.parse(mark).position if mark else START) != head:
+            return False
+    return True
+
+
+class Consumer:
+    """Make it before `store.watch()`, so that it can tell new events from old.
+
+    Without `history`, what is stored before its very first start is never handed out.
+    """
+
+    def __init__(self, bus: EventBus, name: str, *, history: bool) -> None:
+        self.name = name
+        self.surveyed = asyncio.Event()  # every run that is behind is known
+        self._bus = bus
+        self._store = bus.store
+        self._pages = bus.streams.pages
+        self._history = history
+        self._marks: dict[str, _Mark] = {}
+        self._moved: set[str] = set()
+        self._behind: dict[str, None] = {}
+        self._resting: dict[str, float] = {}
+        self._first_change: dict[str, Position] = {}
+        self._outdated: dict[str, _Mark] = {}
+        self._first_start = False
+        self._news = asyncio.Event()
+        self._store.add_listener(self._on_change)
+
+    @property
+    def is_caught_up(self) -> bool:
+        return self.surveyed.is_set() and not (self._behind or self._resting)
+
+    async def lead(self, work: Callable[[], Awaitable[None]]) -> None:
+        """Run `work` whenever this process leads, until it returns.
+
+        If it raises or the lead is lost, it starts again from the last commit.
+        """
+        try:
+            while True:
+                try:
+                    async with self._store.state.lease(self.name) as lost:
+                        if await self._work_until(lost, work):
+                            return
+                except Exception as error:  # noqa: BLE001 - a failing observer disturbs nothing
+                    self._bus.observer_errors.record(self.name, error)
+                    await asyncio.sleep(_RETRY_SECONDS)
+        finally:
+            self._store.remove_listener(self._on_change)
+
+    async def next(self, patience: float | None = None) -> Stretch | None:
+        """The next stretch of any run, in turns. None after `patience` seconds, or on `wake`."""
+        if not self._wake_rested():
+            soonest = min(self._resting.values(), default=float("inf")) - time.monotonic()
+            self._news.clear()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(min(soonest, 3600 if patience is None else patience)):
+                    await self._news.wait()
+        while self._wake_rested():
+            run_id = next(iter(self._behind))
+            del self._behind[run_id]
+            try:
+                if run_id not in self._resting and (stretch := await self._read(run_id)):
+                    return stretch
+            except StorageError as error:
+                self._bus.observer_errors.record(self.name, error, run_id)
+                self._resting[run_id] = time.monotonic() + 30 * _RETRY_SECONDS
+        return None
+
+    def wake(self) -> None:
+        self._news.set()
+
+    def put_back(self, stretch: Stretch, seconds: float) -> None:
+        """Hand out the stretch again later. Other runs go on meanwhile."""
+        self._move(stretch.run_id, stretch.before)
+        self._resting[stretch.run_id] = time.monotonic() + seconds
+
+    async def commit(self, changes: Iterable[StateChange] = ()) -> None:
+        """Store, in one transaction, `changes` and that all handed out so far is handled."""
+        space, moved, self._moved = f"{_NAMES}/{self.name}", self._moved, set()
+        marks = [(run_id, self._marks.get(run_id)) for run_id in moved]
+        positions = [(space, run_id, mark and f"{mark[0]} {mark[1]}") for run_id, mark in marks]
+        await self._store.state.commit([*positions, *changes])
+
+    async def _work_until(self, lost: asyncio.Event, work: Callable[[], Awaitable[None]]) -> bool:
+        await self._store.watch()
+        stored = await self._store.state.items(f"{_NAMES}/{self.name}")
+        self._marks = {run_id: _Mark.parse(mark) for run_id, mark in stored}
+        self._first_start = await self._store.state.get(_NAMES, self.name) is None
+        self._moved, self._resting = set(), {}
+        self.surveyed.clear()
+
+        async def survey_and_work() -> None:
+            async with asyncio.TaskGroup() as group:
+                survey = group.create_task(self._survey())
+                await work()
+                survey.cancel()
+
+        tasks = Tasks()
+        working = asyncio.create_task(survey_and_work())
+        try:
+            await asyncio.wait([working, tasks.start(lost.wait())], return_when="FIRST_COMPLETED")
+            if working.done() and isinstance(failures := working.exception(), ExceptionGroup):
+                raise failures.exceptions[0]
+            return working.done()
+        finally:
+            working.cancel()
+            await asyncio.wait([working])
+            await tasks.cancel()
+
+    async def _survey(self) -> None:
+        heads = await self._store.heads()
+        if self._first_start:
+            space, now = f"{_NAMES}/{self.name}", time.time()
+            starts = {} if self._history else heads | self._first_change
+            starts = {r: at for r, at in starts.items() if at != START}
+            # Those that moved meanwhile are stored by `commit`, together with what they caused.
+            stored = dict(await self._store.state.items(space))
+            baseline = [(space, r, f"{at} {now}") for r, at in starts.items() if r not in stored]
+            await self._store.state.commit([*baseline, (_NAMES, self.name, str(now))])
+            self._marks = {r: _Mark(at, now) for r, at in starts.items()} | self._marks
+            self._first_start = False
+        for run_id in heads.keys() | self._marks.keys():
+            if heads.get(run_id, START) != self._position(run_id):
+                self._behind[run_id] = None
+        self.surveyed.set()
+        self._news.set()
+
+    def _on_change(self, change: Change) -> None:
+        if change.replaced or change.run_id not in self._first_change:
+            self._first_change[change.run_id] = change.before
+        self._behind[change.run_id] = None
+        self._news.set()
+
+    def _wake_rested(self) -> bool:
+        now = time.monotonic()
+        for run_id in [run_id for run_id, until in self._resting.items() if until <= now]:
+            del self._resting[run_id]
+            self._behind[run_id] = None
+        return bool(self._behind)
+
+    def _position(self, run_id: str) -> Position:
+        if mark := self._marks.get(run_id):
+            return mark.position
+        is_baseline = self._first_start and not self._history
+        return self._first_change.get(run_id, START) if is_baseline else START
+
+    def _move(self, run_id: str, position: Position) -> None:
+        self._moved.add(run_id)
+        if position == START:
+            self._marks.pop(run_id, None)
+        else:
+            self._marks[run_id] = _Mark(position, time.time())
+
+    async def _read(self, run_id: str) -> Stretch | None:
+        before, replaced = self._position(run_id), False
+        try:
+            page = await self._pages.read(run_id, before)
+        except StaleCursorError:
+            if not self._history and run_id in self._marks:
+                self._outdated[run_id] = self._marks[run_id]
+            before, replaced = START, True
+            page = await self._pages.read(run_id, START)
+        if page.more:
+            self._behind[run_id] = None
+        if not (page.entries or replaced):
+            return None
+        self._move(run_id, page.end)
+        records = [entry for entry in page.entries if isinstance(entry, Record)]
+        if old := self._outdated.get(run_id):
+            # A repaired or restored log holds the old events again; a rerun's are newer.
+            records = [r for r in records if not _could_be_handled(r, old)]
+            if not page.more:
+                del self._outdated[run_id]
+        stored_through = self._first_change.get(run_id, page.end).sequence
+        return Stretch(run_id, records, before, page.end, replaced, stored_through)
+
+
+def _could_be_handled(record: Record, old: _Mark) -> bool:
+    is_within = record.sequence <= old.position.sequence
+    return is_within and record.event().timestamp.timestamp() <= old.reached_at

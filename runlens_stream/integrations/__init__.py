@@ -1,0 +1,1 @@
+"""Getting events in from agents and their frameworks, and out to other systems."""
