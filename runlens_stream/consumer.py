@@ -71,13 +71,16 @@ class Consumer:
         self._resting: dict[str, float] = {}
         self._first_change: dict[str, Position] = {}
         self._outdated: dict[str, _Mark] = {}
-        self._first_start = False
+        self.is_first_start = False
         self._news = asyncio.Event()
         self._store.add_listener(self._on_change)
 
     @property
     def is_caught_up(self) -> bool:
         return self.surveyed.is_set() and not (self._behind or self._resting)
+
+    def is_behind(self, run_id: str) -> bool:
+        return not self.surveyed.is_set() or run_id in self._behind or run_id in self._resting
 
     async def lead(self, work: Callable[[], Awaitable[None]]) -> None:
         """Run `work` whenever this process leads, until it returns.
@@ -134,7 +137,7 @@ class Consumer:
         await self._store.watch()
         stored = await self._store.state.items(f"{_NAMES}/{self.name}")
         self._marks = {run_id: _Mark.parse(mark) for run_id, mark in stored}
-        self._first_start = await self._store.state.get(_NAMES, self.name) is None
+        self.is_first_start = await self._store.state.get(_NAMES, self.name) is None
         self._moved, self._resting = set(), {}
         self.surveyed.clear()
 
@@ -148,8 +151,10 @@ class Consumer:
         working = asyncio.create_task(survey_and_work())
         try:
             await asyncio.wait([working, tasks.start(lost.wait())], return_when="FIRST_COMPLETED")
-            if working.done() and isinstance(failures := working.exception(), ExceptionGroup):
-                raise failures.exceptions[0]
+            if working.done() and (failure := working.exception()):
+                while isinstance(failure, BaseExceptionGroup):
+                    failure = failure.exceptions[0]
+                raise failure
             return working.done()
         finally:
             working.cancel()
@@ -158,7 +163,7 @@ class Consumer:
 
     async def _survey(self) -> None:
         heads = await self._store.heads()
-        if self._first_start:
+        if self.is_first_start:
             space, now = f"{_NAMES}/{self.name}", time.time()
             starts = {} if self._history else heads | self._first_change
             starts = {r: at for r, at in starts.items() if at != START}
@@ -167,7 +172,7 @@ class Consumer:
             baseline = [(space, r, f"{at} {now}") for r, at in starts.items() if r not in stored]
             await self._store.state.commit([*baseline, (_NAMES, self.name, str(now))])
             self._marks = {r: _Mark(at, now) for r, at in starts.items()} | self._marks
-            self._first_start = False
+            self.is_first_start = False
         for run_id in heads.keys() | self._marks.keys():
             if heads.get(run_id, START) != self._position(run_id):
                 self._behind[run_id] = None
@@ -190,7 +195,7 @@ class Consumer:
     def _position(self, run_id: str) -> Position:
         if mark := self._marks.get(run_id):
             return mark.position
-        is_baseline = self._first_start and not self._history
+        is_baseline = self.is_first_start and not self._history
         return self._first_change.get(run_id, START) if is_baseline else START
 
     def _move(self, run_id: str, position: Position) -> None:

@@ -15,15 +15,19 @@ from pydantic import (
     PositiveInt,
     SecretStr,
     ValidationError,
+    ValidationInfo,
+    field_validator,
     model_validator,
 )
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
 
+from runlens_stream.alert_rules import AlertRule, WebhookSecret, WebhookUrl
 from runlens_stream.durations import Duration
 from runlens_stream.errors import ConfigurationError
 from runlens_stream.events.codec import describe_validation_error
 from runlens_stream.events.limits import MIB, Limits
 
+_WEBHOOK_RULE = "tool.failed"
 _ORIGIN = re.compile(r"https?://[^/\s?#@]+", re.IGNORECASE)
 
 
@@ -45,6 +49,12 @@ def _check_base_url(url: str) -> str:
     return url.rstrip("/")
 
 
+def _check_store(url: SecretStr) -> SecretStr:
+    if not url.get_secret_value().startswith(("postgresql://", "postgres://")):
+        raise ValueError("must be a postgresql:// URL; leave it out for the local store")
+    return url
+
+
 Origin = Annotated[str, AfterValidator(_check_origin)]
 BaseUrl = Annotated[str, AfterValidator(_check_base_url)]
 Size = Annotated[ByteSize, Field(gt=0)]
@@ -63,7 +73,9 @@ class Settings(BaseSettings):
         validate_by_name=True,
     )
 
+    config: Path | None = None  # the file that `load_settings` read
     root: Path = Path("runs")
+    store: Annotated[SecretStr, AfterValidator(_check_store)] | None = None
     state_dir: Path | None = None
     fsync: bool = True
     stall_after: Duration = 300
@@ -78,8 +90,13 @@ class Settings(BaseSettings):
     publish_token: Secret | None = None
     url: BaseUrl | None = None
 
+    webhook: WebhookUrl | None = None
+    webhook_secret: WebhookSecret | None = None
+    alerts: list[AlertRule] = []
+    alert_retry_for: Duration = 86_400
+
     capture_content: bool = False
-    otlp_endpoint: Annotated[SecretStr, Field(min_length=1)] | None = None
+    otlp_endpoint: WebhookUrl | None = None
 
     max_event_bytes: Size = ByteSize(MIB)
     max_event_depth: int = Field(64, ge=1, le=Limits.DEEPEST)
@@ -95,6 +112,21 @@ class Settings(BaseSettings):
         if self.publish_token and self.publish_token == self.token:
             raise ValueError("RUNLENS_PUBLISH_TOKEN must differ from RUNLENS_TOKEN")
         return self
+
+    @field_validator("alerts")
+    @classmethod
+    def _check_names(cls, rules: list[AlertRule], info: ValidationInfo) -> list[AlertRule]:
+        names = [rule.name for rule in rules] + [_WEBHOOK_RULE] * bool(info.data.get("webhook"))
+        if len(set(names)) < len(names):
+            raise ValueError(f"must each have a name of their own; --webhook's is {_WEBHOOK_RULE}")
+        return rules
+
+    @property
+    def alert_rules(self) -> list[AlertRule]:
+        """The configured rules, and last the one that --webhook stands for."""
+        if self.webhook is None:
+            return self.alerts
+        return [*self.alerts, AlertRule(name=_WEBHOOK_RULE, on="tool.failed", webhook=self.webhook)]
 
     @property
     def limits(self) -> Limits:
@@ -133,8 +165,9 @@ def load_settings(config: Path | None = None, **options: Any) -> Settings:
         name.lower().removeprefix("runlens_") for name in EnvSettingsSource(Settings)()
     }
     from_file = {key: value for key, value in in_file.items() if key not in in_environment}
+    values: dict[str, Any] = {**from_file, **given, "config": config}
     try:
-        return Settings(**(from_file | given))
+        return Settings(**values)
     except ValidationError as error:
         field, message = describe_validation_error(error)
         name = field.partition(".")[0].lower().removeprefix("runlens_")

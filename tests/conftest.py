@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, settings
 
 from runlens_stream import EventBus, LocalEventStore
 from tests.support import clients
+from tests.support.receiver import receiving
 from tests.support.servers import serving
 
 settings.register_profile(
@@ -83,3 +84,9 @@ async def any_api(any_bus):
 @pytest.fixture(params=["sse", "websocket"])
 def listen(request):
     return getattr(clients, request.param)
+
+
+@pytest.fixture
+async def receiver():
+    async with receiving() as receiver:
+        yield receiver

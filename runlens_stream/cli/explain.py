@@ -59,9 +59,8 @@ def _echo_diagnosis(diagnosis: "Json") -> None:
         mark, colour = _FINDING_MARKS[finding["kind"]]
         sequences = finding["sequences"]
         cited = "… " * (len(sequences) > _CITED) + " ".join(f"#{n}" for n in sequences[-_CITED:])
-        click.echo(
-            f"  {click.style(mark, fg=colour)} {printable(finding['text'])} {click.style(cited, dim=True)}"
-        )
+        text = printable(finding["text"])
+        click.echo(f"  {click.style(mark, fg=colour)} {text} {click.style(cited, dim=True)}")
 
 
 def _echo_metrics(metrics: "Json") -> None:

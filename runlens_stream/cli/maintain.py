@@ -87,7 +87,7 @@ def _say(run_id: str, verdict: object, colour: str) -> None:
     type=click.Path(file_okay=False, path_type=Path),
     help="Write here instead; another writer's run needs this.",
 )
-@options.local
+@options.any_store
 def finalize(run: str, out: Path | None, **given: Any) -> None:
     """Write RUN's metrics.json, per-domain views and manifest.json."""
     import asyncio

@@ -21,6 +21,8 @@ state_dir = click.option(
     "--state-dir", metavar="DIR", help="Keep the index here, not in ROOT/.runlens."
 )
 url = click.option("--url", help="Ask this server instead of reading the files.")
+store = click.option("--store", metavar="URL", help="Use this PostgreSQL database, not the files.")
+webhook = click.option("--webhook", metavar="URL", help="Send an alert here for each tool.failed.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for pipes.")
 event_type = click.option(
     "--event-type",
@@ -34,8 +36,12 @@ def local(command: Command) -> Command:
     return root(state_dir(config(command)))
 
 
+def any_store(command: Command) -> Command:
+    return store(local(command))
+
+
 def local_or_remote(command: Command) -> Command:
-    return url(local(command))
+    return url(any_store(command))
 
 
 def settings_from(options: dict[str, Any]) -> "Settings":
@@ -43,6 +49,6 @@ def settings_from(options: dict[str, Any]) -> "Settings":
 
     log_to_terminal()
     settings = load_settings(**options)
-    # A root given on the command line beats a server named in the environment.
-    ignore_url = options.get("root") and not options.get("url")
+    # A store named on the command line beats a server named in the environment.
+    ignore_url = (options.get("root") or options.get("store")) and not options.get("url")
     return settings.model_copy(update={"url": None}) if ignore_url else settings

@@ -21,6 +21,8 @@ _port = click.option("--port", type=int, help="0 picks a free one.  [default: $P
 @_port
 @options.config
 @options.state_dir
+@options.store
+@options.webhook
 @click.option(
     "--allow-origin", multiple=True, metavar="ORIGIN", help="Let pages of this origin call the API."
 )

@@ -133,6 +133,8 @@ def describe_validation_error(error: ValidationError) -> tuple[str, str]:
     field = sanitize_text(".".join(str(part) for part in fault["loc"]))
     if fault["type"] == "missing":
         return field, f"{field} is required"
+    if fault["type"] == "extra_forbidden":
+        return field, f"{field} is not a known key"
     cause = fault["msg"].removeprefix("Value error, ").removeprefix("Input ")
     if cause.startswith(field):
         return field, cause

@@ -135,7 +135,11 @@ def _after_failure(facts: Facts, ending: Fields) -> _Verdict:
         (call, stage, what), cause = innermost, None
         text, sequence = f"It ended while waiting on {what}", call.start_sequence
     elif cause:
-        stage, text, sequence = cause.stage, describe_failure(cause), cause.sequence
+        stage, text, sequence = (
+            cause.stage,
+            describe_failure(cause.event_type, cause.subject, cause.reason),
+            cause.sequence,
+        )
     elif facts.validating_since:
         stage, text, sequence = "validation", "It failed while validating", facts.validating_since
     else:

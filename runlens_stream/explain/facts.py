@@ -20,18 +20,19 @@ _FAILURE_STAGES: dict[str, Stage] = {
     "recovery.failed": "recovery",
     "artifact.rejected": "validation",
 }
-# Success of the same tool, hook, skill or path clears these earlier failures.
-_CLEARS: dict[str, str] = {
-    "skill.activated": "skill",
-    "skill.loaded": "skill",
-    "llm.responded": "llm",
-    "tool.completed": "tool",
-    "hook.completed": "hook",
-    "recovery.completed": "recovery",
-    "artifact.created": "artifact",
-    "artifact.validated": "artifact",
-}
-_SUBJECT_KEYS = ("tool_name", "hook_name", "path", "skill_name")
+# Each of these clears earlier failures of the same matter.
+CLEARING_TYPES = frozenset(
+    {"llm.responded", "tool.completed", "hook.completed", "recovery.completed"}
+    | {"skill.activated", "skill.loaded", "artifact.created", "artifact.validated"}
+)
+SUBJECT_KEYS = ("tool_name", "hook_name", "path", "skill_name")
+REASON_KEYS = ("error_message", "reason", "error_code")
+
+
+def matter_of(event: Fields) -> tuple[str, str | None]:
+    """What a failure or a success is about: which tool, hook, skill or path, or the model."""
+    domain = event["event_type"].partition(".")[0].replace("permission", "tool")
+    return domain, None if domain in ("llm", "recovery") else text_of(event["data"], SUBJECT_KEYS)
 
 
 @dataclass(slots=True, eq=False)
@@ -83,7 +84,7 @@ class Facts:
         self.last = event
         if call.kind == "tool" and len(call.steps) == 1:
             self.tools[call.name or "an unnamed tool"] += 1
-        if event_type in _CLEARS:
+        if event_type in CLEARING_TYPES:
             self._note_success(event, call)
         elif event_type in _FAILURE_STAGES:
             self._note_failure(event, call)
@@ -111,17 +112,16 @@ class Facts:
 
     def _note_failure(self, event: Fields, call: Call) -> None:
         event_type, data = event["event_type"], event["data"]
-        stage, subject = _FAILURE_STAGES[event_type], text_of(data, _SUBJECT_KEYS)
+        stage, subject = _FAILURE_STAGES[event_type], text_of(data, SUBJECT_KEYS)
         if event_type == "tool.failed" and call.status == "denied":
             return  # the denial stands for it
         if stage == "hook" and (self.validating_since or "validat" in (subject or "").lower()):
             stage = "validation"
-        reason = text_of(data, ("error_message", "reason", "error_code"))
+        reason = text_of(data, REASON_KEYS)
         failure = Failure(event["sequence"], event_type, stage, subject, reason, call)
         self.failures.append(failure)
         self.failure_count += 1
-        domain = "tool" if stage == "permission" else event_type.partition(".")[0]
-        self.uncleared.setdefault(_key(domain, subject), []).append(failure)
+        self.uncleared.setdefault(matter_of(event), []).append(failure)
 
     def _note_success(self, event: Fields, call: Call) -> None:
         event_type = event["event_type"]
@@ -131,8 +131,7 @@ class Facts:
             self.progress = max(self.progress, call.start_sequence)
         elif call in self._recovering:
             self._clear(self._recovering.pop(call), event, call)
-        key = _key(_CLEARS[event_type], text_of(event["data"], _SUBJECT_KEYS))
-        failures = self.uncleared.get(key)
+        failures = self.uncleared.get(matter_of(event))
         # A call that was already running beside the failure is no retry of it.
         if failures and failures[0].sequence < call.start_sequence:
             for failure in failures:
@@ -157,7 +156,3 @@ class Facts:
             )
             exists = state != "rejected" or (not is_missing and (existed or reason is not None))
             self.artifacts[path] = Artifact(state, event["sequence"], reason, exists)
-
-
-def _key(domain: str, subject: str | None) -> tuple[str, str | None]:
-    return domain, None if domain in ("llm", "recovery") else subject

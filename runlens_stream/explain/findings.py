@@ -45,8 +45,8 @@ def _cite(facts: Facts, *event_types: str) -> list[int]:
     return [sequence for name in event_types for sequence in facts.cited.get(name, ())]
 
 
-def describe_failure(failure: Failure) -> str:
-    subject = failure.subject or "(unnamed)"
+def describe_failure(event_type: str, named: str | None, reason: str | None) -> str:
+    subject = named or "(unnamed)"
     return {
         "skill.validation_failed": f"Skill {subject} failed validation",
         "llm.failed": "A model call failed",
@@ -56,7 +56,7 @@ def describe_failure(failure: Failure) -> str:
         "hook.failed": f"Hook {subject} failed",
         "recovery.failed": "Recovery failed",
         "artifact.rejected": f"{subject} was rejected",
-    }[failure.event_type] + because(failure.reason)
+    }.get(event_type, f"{event_type} ({named})" if named else event_type) + because(reason)
 
 
 def about_model(facts: Facts) -> Iterator[Finding]:
@@ -109,7 +109,7 @@ def about_failures(facts: Facts, cause: Failure | None) -> Iterator[Finding]:
     # Rejected artifacts have findings of their own.
     others = [f for f in facts.failures if f is not cause and f.event_type != "artifact.rejected"]
     for failure in others[-_NAMED:]:
-        text = f"{describe_failure(failure)}."
+        text = f"{describe_failure(failure.event_type, failure.subject, failure.reason)}."
         if failure.cleared_by:
             how = " with corrected arguments" if failure.corrected else ""
             aside = (

@@ -25,6 +25,11 @@ def total_tokens(data: Mapping[str, Any]) -> int | None:
     return used + made if reported is None and used is not None and made is not None else reported
 
 
+def spent_tokens(data: Mapping[str, Any]) -> int:
+    """At least this many were used."""
+    return total_tokens(data) or sum(filter(None, token_counts(data)))
+
+
 def _count(usage: dict[str, Any], *spellings: str) -> int | None:
     for spelling in spellings:
         value = usage.get(spelling)

@@ -14,7 +14,17 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from runlens_stream.bus import EventBus
 from runlens_stream.errors import ConfigurationError, RunLensError
 from runlens_stream.settings import Settings, load_settings
-from runlens_stream.web import documents, events, explain, health, intake, runs, sessions, sse
+from runlens_stream.web import (
+    alerts,
+    documents,
+    events,
+    explain,
+    health,
+    intake,
+    runs,
+    sessions,
+    sse,
+)
 from runlens_stream.web.access import AccessMiddleware, keep_tickets_out_of_logs
 from runlens_stream.web.context import Context
 from runlens_stream.web.dashboard import dashboard_routes
@@ -30,6 +40,7 @@ ENDPOINTS: tuple[Endpoint, ...] = (
     *explain.ENDPOINTS,
     *documents.ENDPOINTS,
     *intake.ENDPOINTS,
+    *alerts.ENDPOINTS,
     *sessions.ENDPOINTS,
     *health.ENDPOINTS,
 )

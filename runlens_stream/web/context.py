@@ -1,6 +1,8 @@
 """What the routes of one app share."""
 
 import asyncio
+import contextlib
+from typing import TYPE_CHECKING
 
 from runlens_stream.analysis import Analyst
 from runlens_stream.bus import EventBus
@@ -13,6 +15,15 @@ from runlens_stream.tasks import Service, Tasks
 from runlens_stream.web.credentials import Credentials
 from runlens_stream.workers import Workers
 
+if TYPE_CHECKING:
+    from runlens_stream.alerts.service import AlertService
+
+
+def _alert_service(bus: EventBus, settings: Settings) -> "AlertService":
+    from runlens_stream.alerts.service import AlertService  # its HTTP client is slow to import
+
+    return AlertService(bus, settings)
+
 
 class Context:
     def __init__(self, bus: EventBus, settings: Settings) -> None:
@@ -24,6 +35,7 @@ class Context:
         self.analyst = Analyst(bus.store, self.workers, settings.stall_after)
         self.searcher = Searcher(bus.store, self.workers)
         self.integrations = Integrations(bus, settings)
+        self._alerts = _alert_service(bus, settings) if settings.alert_rules else None
         self.limits = settings.limits if settings.limits != Limits() else bus.limits
         self.started = False
         self._starting = asyncio.Lock()
@@ -40,14 +52,18 @@ class Context:
                 await self.store.watch()
                 for service in services:
                     self._services.adopt(self.bus.background.start(service()))
+                if self._alerts:
+                    # So that even a crash right after a first start knows where alerts begin.
+                    with contextlib.suppress(TimeoutError):
+                        await asyncio.wait_for(self._alerts.consumer.surveyed.wait(), 0.1)
                 self.started = True
 
     def _make_services(self) -> list[Service]:
         """What runs in the background until the app stops or the bus closes."""
-        return [
-            lambda: self.searcher.keep_up(self.bus.observer_errors),
-            *self.integrations.make_services(),
-        ]
+        services: list[Service] = [lambda: self.searcher.keep_up(self.bus.observer_errors)]
+        if self._alerts:
+            services.append(self._alerts.run)
+        return [*services, *self.integrations.make_services()]
 
     async def stop(self) -> None:
         self.started = False

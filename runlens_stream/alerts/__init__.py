@@ -1,0 +1,1 @@
+"""Alerts: rules decide, the outbox remembers, the dispatcher delivers at least once."""

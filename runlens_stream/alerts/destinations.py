@@ -1,0 +1,183 @@
+"""Sending one alert once: to a webhook, to Slack, or to a command."""
+
+import asyncio
+import contextlib
+import hashlib
+import html
+import json
+import logging
+import os
+import shutil
+import signal
+import tempfile
+import time
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from typing import NamedTuple
+
+import httpx2
+from pydantic import SecretStr
+from standardwebhooks import Webhook
+
+from runlens_stream import __version__
+from runlens_stream.alert_rules import AlertRule
+from runlens_stream.errors import ConfigurationError
+from runlens_stream.events.sanitize import sanitize_text
+from runlens_stream.settings import Settings
+
+_SHOWN_OUTPUT_BYTES = 4096
+_DRAINED_REPLY_BYTES = 65_536
+
+
+class Failure(NamedTuple):
+    reason: str
+    retry_after: float = 0
+    is_down: bool = True  # as opposed to refusing this one alert
+    is_gone: bool = False
+
+
+class Destination:
+    """Where one rule's alerts go. `label` is safe to show; rules with one `key` share a queue."""
+
+    def __init__(self, rule: AlertRule, secret: SecretStr | None, http: httpx2.AsyncClient) -> None:
+        self._rule = rule
+        self._signer = Webhook(secret.get_secret_value()) if secret else None
+        self._http = http
+        self.url = httpx2.URL(rule.webhook.get_secret_value()) if rule.webhook else None
+        self.key = hashlib.sha256(str(self.url or rule.command).encode()).hexdigest()
+        if self.url:
+            self.label = f"{self.url.scheme}://{self.url.netloc.decode()}/…"
+        else:
+            self.label = f"command {os.path.basename((rule.command or [''])[0])}"
+
+    async def send(self, alert_id: str, body: bytes) -> Failure | None:
+        try:
+            async with asyncio.timeout(self._rule.timeout):
+                if self.url:
+                    return await self._post(self.url, alert_id, body)
+                return await _run(self._rule.command or [], alert_id, body)
+        except TimeoutError:
+            return Failure(f"no answer within {self._rule.timeout:g} s")
+        except OSError as error:
+            return Failure(f"cannot run the command: {error.strerror}")
+        except httpx2.HTTPError as error:
+            # A protocol error quotes the reply, which may quote the URL.
+            detail = f": {error}" if isinstance(error, httpx2.NetworkError) and str(error) else ""
+            return Failure(sanitize_text(type(error).__name__ + detail))
+
+    async def _post(self, url: httpx2.URL, alert_id: str, body: bytes) -> Failure | None:
+        body = slack_message(body) if self._rule.format == "slack" else body
+        now = datetime.now(UTC)
+        headers = {
+            "content-type": "application/json",
+            "webhook-id": alert_id,
+            "webhook-timestamp": str(int(now.timestamp())),
+        }
+        if self._signer:
+            headers["webhook-signature"] = self._signer.sign(alert_id, now, body)
+        async with self._http.stream("POST", url, content=body, headers=headers) as reply:
+            length = reply.headers.get("content-length", "0" if reply.status_code == 204 else "")
+            if length.isdecimal() and len(length) < 9 and int(length) < _DRAINED_REPLY_BYTES:
+                async for _ in reply.aiter_raw():  # so that the connection can be used again
+                    pass
+        if reply.is_success:
+            return None
+        return Failure(
+            f"HTTP {reply.status_code}" + ", and redirects are not followed" * reply.is_redirect,
+            _retry_after(reply.headers.get("retry-after", "")),
+            is_down=reply.status_code not in (400, 413, 422),
+            is_gone=reply.status_code == 410,
+        )
+
+
+def _retry_after(header: str) -> float:
+    try:
+        return (
+            float(header)
+            if header.isdecimal()
+            else parsedate_to_datetime(header).timestamp() - time.time()
+        )
+    except (ValueError, OverflowError):
+        return 0
+
+
+def slack_message(body: bytes) -> bytes:
+    """Event text goes only where Slack applies no formatting, escaped so that it pings nobody."""
+    alert = json.loads(body)
+    text = html.escape(f"{alert['run_id']}: {alert['summary']}", quote=False)
+    url, rule = (html.escape(alert[key], quote=False) for key in ("url", "rule"))
+    link = f"<{url}|Open the event> · {rule}"
+    blocks = [
+        {"type": "section", "text": {"type": "plain_text", "text": text[:3000], "emoji": False}},
+        {"type": "context", "elements": [{"type": "mrkdwn", "text": link, "verbatim": True}]},
+    ]
+    return json.dumps(
+        {"text": text, "mrkdwn": False, "unfurl_links": False, "blocks": blocks}
+    ).encode()
+
+
+async def _run(command: list[str], alert_id: str, body: bytes) -> Failure | None:
+    with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as complaint:
+        given.write(body + b"\n")
+        given.seek(0)
+        process = await asyncio.create_subprocess_exec(
+            *command,
+            stdin=given,
+            stdout=asyncio.subprocess.DEVNULL,
+            stderr=complaint,
+            env=os.environ | {"RUNLENS_ALERT_ID": alert_id},
+            start_new_session=True,
+        )
+        try:
+            status = await process.wait()
+        except asyncio.CancelledError:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)  # with whatever it started
+            await process.wait()
+            raise
+        if status == 0:
+            return None
+        said = sanitize_text(
+            os.pread(complaint.fileno(), _SHOWN_OUTPUT_BYTES, 0).decode(errors="replace")
+        ).strip()
+    return Failure(
+        f"the command exited with {status}" + (f": {said[-300:]}" if said else ""), is_down=False
+    )
+
+
+class Destinations(dict[str, Destination]):
+    """By rule name. Making it checks what the settings alone cannot: secrets and programs."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._http = httpx2.AsyncClient(
+            timeout=None,
+            follow_redirects=False,
+            limits=httpx2.Limits(max_connections=None),
+            headers={"user-agent": f"runlens-stream/{__version__}"},
+        )
+        for number, rule in enumerate(settings.alert_rules):
+            place = f"{settings.config or 'settings'}: alerts.{number}"
+            try:
+                secret = (
+                    rule.read_secret() if number < len(settings.alerts) else settings.webhook_secret
+                )
+            except ValueError as error:
+                raise ConfigurationError(f"{place}.secret_env {error}") from None
+            if rule.command and not shutil.which(rule.command[0]):
+                raise ConfigurationError(f"{place}.command names a program that cannot be found")
+            self[rule.name] = Destination(rule, secret, self._http)
+        logging.getLogger("httpx2").addFilter(self._hide_urls)
+
+    def _hide_urls(self, record: logging.LogRecord) -> bool:
+        labels = {
+            destination.url: destination.label for destination in self.values() if destination.url
+        }
+        if isinstance(record.args, tuple):
+            record.args = tuple(
+                labels.get(a, a) if isinstance(a, httpx2.URL) else a for a in record.args
+            )
+        return True
+
+    async def close(self) -> None:
+        logging.getLogger("httpx2").removeFilter(self._hide_urls)
+        await self._http.aclose()

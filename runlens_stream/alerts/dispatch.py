@@ -1,0 +1,172 @@
+"""Delivering stored alerts at least once. Each destination has a queue and a task of its own."""
+
+import asyncio
+import contextlib
+import heapq
+import random
+import time
+from collections.abc import Iterable, Mapping
+
+from runlens_stream.alerts.destinations import Destination, Failure
+from runlens_stream.alerts.outbox import Alert, Outbox, at, saving
+from runlens_stream.bus import EventBus
+
+_GONE = "alerts/gone"
+_GONE_REASON = "the destination answered 410 Gone; resend an alert to use it again"
+_FIRST_WAIT_SECONDS = 1
+_LONGEST_WAIT_SECONDS = 3600
+_LONGEST_PAUSE_SECONDS = 30
+_RESEND_POLL_SECONDS = 0.5
+_FORGET_EVERY_SECONDS = 3600
+
+
+def _back_off(first: float, failures: int, longest: float) -> float:
+    return float(min(longest, first * 2 ** min(failures - 1, 30)) * random.uniform(0.8, 1.2))  # noqa: S311
+
+
+class _Queue:
+    """One destination's pending alerts, by when each is due."""
+
+    def __init__(self) -> None:
+        self.alerts: dict[str, Alert] = {}
+        self.paused_until = 0.0
+        self.failures = 0
+        self.is_gone = False
+        self._due: list[tuple[float, str, str]] = []
+        self._news = asyncio.Event()
+
+    def add(self, alert: Alert) -> None:
+        self.alerts[alert.id] = alert
+        heapq.heappush(self._due, (_due(alert), alert.key, alert.id))
+        self._news.set()
+
+    async def take(self) -> Alert:
+        while True:
+            wait = None
+            if self._due:
+                due, _, alert_id = self._due[0]
+                is_current = alert_id in self.alerts and _due(self.alerts[alert_id]) == due
+                wait = max(due, self.paused_until) - time.time()
+                if not is_current or wait <= 0:
+                    heapq.heappop(self._due)
+                    if is_current:
+                        return self.alerts.pop(alert_id)
+                    continue
+            self._news.clear()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._news.wait(), wait)
+
+
+def _due(alert: Alert) -> float:
+    return (alert.next_attempt_at or alert.created_at).timestamp()
+
+
+class Dispatcher:
+    def __init__(
+        self, bus: EventBus, outbox: Outbox, destinations: Mapping[str, Destination]
+    ) -> None:
+        self._errors = bus.observer_errors
+        self._state = bus.store.state
+        self._outbox = outbox
+        self._destinations = destinations
+        self._queues = {destination.key: _Queue() for destination in destinations.values()}
+
+    async def load(self) -> None:
+        for key, _ in await self._state.items(_GONE):
+            if key in self._queues:
+                self._queues[key].is_gone = True
+        await self.add(await self._outbox.pending())
+
+    async def add(self, stored: Iterable[Alert]) -> None:
+        orphans = []
+        for alert in stored:
+            if destination := self._destinations.get(alert.rule):
+                self._queues[destination.key].add(alert)
+            else:
+                orphans.append(alert)
+        await self._give_up(orphans, "its rule is no longer configured")
+
+    def start(self, group: asyncio.TaskGroup) -> None:
+        for queue in self._queues.values():
+            group.create_task(self._serve(queue))
+        group.create_task(self._take_resends())
+        group.create_task(self._forget_old())
+
+    async def _serve(self, queue: _Queue) -> None:
+        while True:
+            alert = await queue.take()
+            if queue.is_gone:
+                await self._give_up([alert], _GONE_REASON)
+                continue
+            destination = self._destinations[alert.rule]
+            failure = await destination.send(alert.id, await self._outbox.body(alert))
+            alert.attempts, alert.destination = alert.attempts + 1, destination.label
+            if failure:
+                await self._retry_later(queue, destination, alert, failure)
+            else:
+                queue.failures = 0
+                alert.status, alert.next_attempt_at, alert.last_error = "delivered", None, None
+                await self._state.commit(saving(alert))
+
+    async def _retry_later(
+        self, queue: _Queue, destination: Destination, alert: Alert, failure: Failure
+    ) -> None:
+        self._errors.record(
+            f"alert {alert.rule}",
+            f"{destination.label}: {failure.reason}",
+            alert.run_id,
+            alert.event_id,
+        )
+        if failure.is_gone:
+            queue.is_gone = True
+            await self._state.commit([(_GONE, destination.key, "")])
+            await self._give_up([alert], _GONE_REASON)
+            return
+        now, patience = time.time(), alert.gives_up_at.timestamp()
+        retry_after = min(failure.retry_after, max(0, patience - now))
+        expired = [alert] if now >= patience else []
+        if failure.is_down:
+            # One attempt speaks for the whole queue, so 10,000 waiting alerts cost no more.
+            queue.failures += 1
+            pause = _back_off(_FIRST_WAIT_SECONDS / 4, queue.failures, _LONGEST_PAUSE_SECONDS)
+            queue.paused_until = now + max(pause, retry_after)
+            moment = at(now)
+            overdue = [other.id for other in queue.alerts.values() if other.gives_up_at <= moment]
+            expired += map(queue.alerts.pop, overdue)
+        if now < patience:
+            wait = _back_off(_FIRST_WAIT_SECONDS, alert.attempts, _LONGEST_WAIT_SECONDS)
+            alert.next_attempt_at = at(min(now + max(wait, retry_after), patience))
+            alert.last_error = failure.reason
+            await self._state.commit(saving(alert))
+            if alert.id not in queue.alerts:  # or it was resent meanwhile
+                queue.add(alert)
+        await self._give_up(expired, failure.reason)
+
+    async def _give_up(self, alerts: list[Alert], reason: str) -> None:
+        for alert in alerts:
+            alert.status, alert.next_attempt_at, alert.last_error = "failed", None, reason
+        for first in range(0, len(alerts), 500):
+            await self._state.commit(
+                change for alert in alerts[first : first + 500] for change in saving(alert)
+            )
+        if alerts:
+            last = alerts[-1]
+            self._errors.record(
+                f"alert {last.rule}", f"not delivered: {reason}", last.run_id, last.event_id
+            )
+
+    async def _take_resends(self) -> None:
+        while True:
+            alerts = await self._outbox.take_resends()
+            for key in {
+                self._destinations[a.rule].key for a in alerts if a.rule in self._destinations
+            }:
+                await self._state.commit([(_GONE, key, None)])
+                self._queues[key].is_gone, self._queues[key].paused_until = False, 0
+            await self.add(alerts)
+            await asyncio.sleep(_RESEND_POLL_SECONDS)
+
+    async def _forget_old(self) -> None:
+        while True:
+            await self._outbox.forget_old()
+            await asyncio.sleep(_FORGET_EVERY_SECONDS)

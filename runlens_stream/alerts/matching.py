@@ -1,0 +1,55 @@
+"""Finding the `on` rules that an event matches, without trying each one."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from functools import lru_cache
+from typing import Any
+
+from runlens_stream.alert_rules import AlertRule
+from runlens_stream.events.filters import TypeFilter
+
+_Path = tuple[str, ...]
+_Condition = tuple[_Path, Hashable]
+_Candidate = tuple[AlertRule, list[_Condition]]
+
+
+def _conditions(where: dict[str, Any], path: _Path = ()) -> Iterator[_Condition]:
+    for key, value in where.items():
+        if isinstance(value, dict):
+            yield from _conditions(value, (*path, key))
+        else:
+            yield (*path, key), _comparable(value)
+
+
+def _comparable(value: object) -> Hashable:
+    """In Python True equals 1; in JSON it does not."""
+    return (repr(value),) if isinstance(value, bool | list | dict) else value
+
+
+def _value_at(data: Any, path: _Path) -> Hashable:
+    for key in path:
+        data = data.get(key) if isinstance(data, dict) else None
+    return _comparable(data)
+
+
+class Matcher:
+    def __init__(self, rules: Sequence[AlertRule]) -> None:
+        self._rules = [(rule, TypeFilter.parse(rule.on)) for rule in rules if rule.on]
+        self._index = lru_cache(maxsize=1024)(self._build_index)
+
+    def may_match(self, event_type: str) -> bool:
+        return bool(self._index(event_type))
+
+    def matching(self, event_type: str, data: dict[str, Any]) -> Iterator[AlertRule]:
+        for path, by_value in self._index(event_type).items():
+            for rule, others in by_value.get(_value_at(data, path) if path else None, ()):
+                if all(_value_at(data, other) == value for other, value in others):
+                    yield rule
+
+    def _build_index(self, event_type: str) -> dict[_Path, dict[Hashable, list[_Candidate]]]:
+        """The type's rules, by their first condition."""
+        index: dict[_Path, dict[Hashable, list[_Candidate]]] = {}
+        for rule, types in self._rules:
+            if types.matches(event_type):
+                (path, value), *others = list(_conditions(rule.where)) or [((), None)]
+                index.setdefault(path, {}).setdefault(value, []).append((rule, others))
+        return index

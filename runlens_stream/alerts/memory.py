@@ -1,0 +1,58 @@
+"""What the rules remember about one run. It is stored, so timers and counts outlive a crash."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic import BaseModel
+
+Event = dict[str, Any]
+
+
+class Firing(BaseModel):
+    """A rule's decision to alert."""
+
+    rule: str
+    summary: str
+    event: Event
+    suppressed: int = 0
+
+
+class Held(BaseModel):
+    """A failure that waits to see whether it is recovered."""
+
+    event: Event
+    due: float
+    beside: list[str]  # calls that were already running, whose success is no recovery
+
+
+class RuleMemory(BaseModel):
+    window: list[float] = []
+    held: list[Held] = []
+    last_held: str | None = None
+    recovering: str | None = None
+    stalls_at: float | None = None
+    cooldown_ends: float | None = None
+    folded: Firing | None = None
+
+    def timers(self) -> Iterator[float]:
+        yield from (held.due for held in self.held[:1])
+        yield from (time for time in (self.stalls_at, self.cooldown_ends) if time is not None)
+
+
+class RunMemory(BaseModel):
+    rules: dict[str, RuleMemory] = {}
+    last_event: Event | None = None
+    finished: bool = False
+    tokens: int | None = None
+    repeated_call: str | None = None
+    repeats: int = 0
+    open_calls: list[str] = []
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether, apart from timers, there is nothing to remember."""
+        counts = self.tokens is not None or self.repeated_call or self.open_calls
+        return not (counts or any(rule.window for rule in self.rules.values()))
+
+    def next_timer(self) -> float | None:
+        return min((time for rule in self.rules.values() for time in rule.timers()), default=None)

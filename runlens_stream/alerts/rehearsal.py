@@ -1,0 +1,67 @@
+"""Trying a configuration: what would have fired on the stored runs, and one sample alert each."""
+
+import asyncio
+import os
+import time
+from collections.abc import AsyncIterator
+
+from pydantic_core import to_json
+
+from runlens_stream.alerts.bodies import alert_body, alert_id, link_base
+from runlens_stream.alerts.destinations import Destinations, Failure
+from runlens_stream.alerts.engine import Engine, seconds_of
+from runlens_stream.alerts.memory import Firing, RunMemory
+from runlens_stream.events.codec import draft_event
+from runlens_stream.events.entries import START, Record
+from runlens_stream.queries import read_run
+from runlens_stream.settings import Settings
+from runlens_stream.stores.base import EventStore
+
+_SAMPLE = {
+    "tool_name": "sample_tool",
+    "call_id": "sample",
+    "status": "failed",
+    "error_code": "sample",
+    "retryable": False,
+}
+
+
+async def replay(store: EventStore, settings: Settings) -> AsyncIterator[Firing]:
+    """The events' own timestamps are the clock."""
+    engine = Engine(settings.alert_rules)
+    for run_id in sorted(await store.heads()):
+        if run := await store.run(run_id):
+            memory, now = RunMemory(), 0.0
+            async for entries in read_run(store, run, START):
+                for record in entries:
+                    if isinstance(record, Record):
+                        now = max(now, seconds_of(record.fields()))
+                        for firing in engine.on_time(memory, now) + engine.on_records(
+                            memory, [record], now
+                        ):
+                            yield firing
+            for firing in engine.on_time(memory, max(now, time.time())):
+                yield firing
+
+
+async def send_samples(settings: Settings) -> list[tuple[str, str, Failure | None]]:
+    """(rule, destination, failure) for one sample to each rule's destination."""
+    destinations = Destinations(settings)
+    fields = {
+        "event_id": f"sample_{os.urandom(6).hex()}",
+        "event_type": "tool.failed",
+        "data": _SAMPLE,
+    }
+    event = draft_event(fields, "sample", None, None).event.model_dump(mode="json")
+
+    async def send(rule: str) -> tuple[str, str, Failure | None]:
+        firing = Firing(
+            rule=rule, summary="This is a sample alert; nothing has failed", event=event
+        )
+        body = to_json(alert_body(firing, [], link_base(settings)))
+        return rule, destinations[rule].label, await destinations[rule].send(alert_id(firing), body)
+
+    try:
+        return await asyncio.gather(*map(send, destinations))
+    finally:
+        await destinations.close()

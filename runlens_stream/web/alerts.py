@@ -1,0 +1,35 @@
+"""Listing alerts, and sending one again."""
+
+from pydantic import BaseModel, Field
+from starlette.requests import Request
+
+from runlens_stream.alerts.outbox import Alert, AlertsPage, Outbox, Status
+from runlens_stream.web.context import Context
+from runlens_stream.web.endpoints import Endpoint, NoQuery
+
+
+class AlertsQuery(BaseModel):
+    status: Status | None = None
+    run_id: str | None = None
+    limit: int = Field(100, ge=1, le=1000)
+    cursor: str | None = None
+
+
+def _outbox(context: Context) -> Outbox:
+    return Outbox(context.store.state, context.settings.alert_retry_for)
+
+
+async def read_alerts(context: Context, _: Request, query: AlertsQuery) -> AlertsPage:
+    """Alerts and how their delivery stands, newest first."""
+    return await _outbox(context).page(**dict(query))
+
+
+async def retry_alert(context: Context, request: Request, _: NoQuery) -> Alert:
+    """Send an alert again, under the same id."""
+    return await _outbox(context).ask_to_resend(request.path_params["id"])
+
+
+ENDPOINTS = (
+    Endpoint("GET", "/api/alerts", read_alerts, AlertsPage, AlertsQuery),
+    Endpoint("POST", "/api/alerts/{id}/retry", retry_alert, Alert, status=202),
+)
