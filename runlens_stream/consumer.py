@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import NamedTuple
 
 from runlens_stream.bus import EventBus
-from runlens_stream.errors import StaleCursorError, StorageError
+from runlens_stream.errors import NotFoundError, StaleCursorError, StorageError
 from runlens_stream.events.entries import START, Position, Record
 from runlens_stream.stores.base import Change, EventStore, StateChange
 from runlens_stream.tasks import Tasks
@@ -41,15 +41,24 @@ class _Mark(NamedTuple):
         return _Mark(Position.parse(position), float(reached_at))
 
 
-async def is_handled(
-    store: EventStore, run_id: str, head: Position, names: Iterable[str] | None
-) -> bool:
-    """Whether the consumers with these names, or all that ever ran, are through with the run."""
-    for name in [name for name, _ in await store.state.items(_NAMES)] if names is None else names:
+async def consumers_behind(store: EventStore, run_id: str, head: Position) -> list[str]:
+    """The consumers, running or not, that have yet to handle some of the run."""
+    behind = []
+    for name, _ in await store.state.items(_NAMES):
         mark = await store.state.get(f"{_NAMES}/{name}", run_id)
         if (_Mark.parse(mark).position if mark else START) != head:
-            return False
-    return True
+            behind.append(name)
+    return behind
+
+
+async def forget_consumer(store: EventStore, name: str) -> None:
+    """If it ever runs again, that is its first start."""
+    names = [name for name, _ in await store.state.items(_NAMES)]
+    if name not in names:
+        raise NotFoundError(f"no job has this name; there are: {', '.join(names) or 'none'}")
+    space = f"{_NAMES}/{name}"
+    marks = [(space, run_id, None) for run_id, _ in await store.state.items(space)]
+    await store.state.commit([*marks, (_NAMES, name, None)])
 
 
 class Consumer:

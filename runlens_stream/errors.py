@@ -1,5 +1,7 @@
 """Every error the package raises on purpose. Messages name the cause and never echo a value."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import ClassVar
 
 
@@ -87,6 +89,15 @@ class StorageError(RunLensError):
     """The disk refused a read or write. Nothing was acknowledged and the log stays valid."""
 
     code = "storage_error"
+
+
+@contextlib.contextmanager
+def storage_errors(what: str) -> Iterator[None]:
+    """Raise StorageError in place of an OSError, whose text would give away a path."""
+    try:
+        yield
+    except OSError as error:
+        raise StorageError(f"{what}: {error.strerror}") from error
 
 
 class StoreUnavailableError(RunLensError):

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from runlens_stream.errors import NotFoundError, RunReadOnlyError, StorageError
+from runlens_stream.errors import NotFoundError, RunReadOnlyError, storage_errors
 from runlens_stream.events.entries import START, Record
 from runlens_stream.explain.derived import DerivedFiles
 from runlens_stream.explain.documents import our_manifest
@@ -27,11 +27,12 @@ async def finalize_run(settings: Settings, run_id: str, out: Path | None) -> tup
             raise RunReadOnlyError(
                 "only our own local runs are finalized in place; name another folder with --out"
             )
-        with DerivedFiles(out, sync=settings.fsync) as files:
+        with (
+            storage_errors("cannot write the files"),
+            DerivedFiles(out, sync=settings.fsync) as files,
+        ):
             async for entries in read_run(store, run, START):
                 files.add(entry for entry in entries if isinstance(entry, Record))
             return out, files.commit(our_manifest(folder, run_id, run.summary), 0)
-    except OSError as error:
-        raise StorageError(f"cannot write the files: {error.strerror}") from error
     finally:
         await store.close()

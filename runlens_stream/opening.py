@@ -11,7 +11,11 @@ from runlens_stream.stores.local.store import LocalEventStore
 
 def open_store(settings: Settings, *, create: bool = False) -> EventStore:
     """With `create`, a missing root is made. Without it, a root that cannot be written is read."""
-    return open_local_store(settings, create=create)
+    if settings.store is None:
+        return open_local_store(settings, create=create)
+    from runlens_stream.stores.postgres.store import PostgresEventStore
+
+    return PostgresEventStore(settings.store.get_secret_value(), root=settings.root)
 
 
 def open_local_store(settings: Settings, *, create: bool = False) -> LocalEventStore:

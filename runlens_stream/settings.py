@@ -95,6 +95,12 @@ class Settings(BaseSettings):
     alerts: list[AlertRule] = []
     alert_retry_for: Duration = 86_400
 
+    archive_after: Duration | None = None
+    archive_over: Size | None = None
+    delete_after: Duration | None = None
+    delete_over: Size | None = None
+    include_other_writers: bool = False
+
     capture_content: bool = False
     otlp_endpoint: WebhookUrl | None = None
 
@@ -127,6 +133,10 @@ class Settings(BaseSettings):
         if self.webhook is None:
             return self.alerts
         return [*self.alerts, AlertRule(name=_WEBHOOK_RULE, on="tool.failed", webhook=self.webhook)]
+
+    @property
+    def has_retention(self) -> bool:
+        return any((self.archive_after, self.archive_over, self.delete_after, self.delete_over))
 
     @property
     def limits(self) -> Limits:

@@ -5,7 +5,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from runlens_stream import EventBus, LocalEventStore
+from runlens_stream.stores.postgres.store import PostgresEventStore
 from tests.support import clients
+from tests.support.postgres import Postgres
 from tests.support.receiver import receiving
 from tests.support.servers import serving
 
@@ -58,10 +60,24 @@ async def api(url):
         yield client
 
 
-@pytest.fixture(params=["local"])
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def database_url(postgres):
+    return postgres.new_database()
+
+
+@pytest.fixture(params=["local", "postgres"])
 def new_store(request, root):
     """Makes store objects that share their data, as two processes would. Covers every store."""
-    return lambda: LocalEventStore(root)
+    if request.param == "local":
+        return lambda: LocalEventStore(root)
+    database_url = request.getfixturevalue("database_url")
+    return lambda: PostgresEventStore(database_url, root=root)
 
 
 @pytest.fixture

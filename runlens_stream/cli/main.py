@@ -3,7 +3,7 @@
 import click
 
 from runlens_stream import __version__
-from runlens_stream.cli import agents, alerts, explain, maintain, read, serve
+from runlens_stream.cli import agents, alerts, archive, explain, maintain, read, serve
 from runlens_stream.cli.terminal import printable
 from runlens_stream.errors import RunLensError
 
@@ -26,6 +26,7 @@ class _Commands(click.Group):
         *read.COMMANDS,
         *explain.COMMANDS,
         *maintain.COMMANDS,
+        *archive.COMMANDS,
         *alerts.COMMANDS,
         *agents.COMMANDS,
     ],

@@ -32,6 +32,38 @@ event_type = click.option(
 )
 
 
+_RETENTION = (
+    click.option(
+        "--archive-after", metavar="TIME", help="Compress finished runs this old, such as 7d."
+    ),
+    click.option(
+        "--archive-over",
+        metavar="SIZE",
+        help="Compress the oldest while all runs take more, such as 10GB.",
+    ),
+    click.option(
+        "--delete-after",
+        metavar="TIME",
+        help="Delete finished runs this old, with their artifacts.",
+    ),
+    click.option(
+        "--delete-over", metavar="SIZE", help="Delete the oldest while all runs take more."
+    ),
+    click.option(
+        "--include-other-writers",
+        is_flag=True,
+        default=None,
+        help="Archive and delete their runs too.",
+    ),
+)
+
+
+def retention(command: Command) -> Command:
+    for option in reversed(_RETENTION):
+        command = option(command)
+    return command
+
+
 def local(command: Command) -> Command:
     return root(state_dir(config(command)))
 

@@ -53,13 +53,15 @@ _port = click.option("--port", type=int, help="0 picks a free one.  [default: $P
     help="Keep prompts, arguments and results that OTLP and Claude Code send.",
 )
 @click.option("--otlp-endpoint", metavar="URL", help="Export runs there as OpenTelemetry spans.")
+@options.retention
 def serve(**given: Any) -> None:
     """Serve the runs in ROOT (./runs): the dashboard, the API and the streams.
 
     Each setting is also a RUNLENS_<NAME> variable and a key in the --config file.
     """
     settings = options.settings_from(given)
-    _run_server(settings, lambda url: click.echo(f"Serving {settings.root} at {url}"))
+    served = "PostgreSQL" if settings.store else settings.root
+    _run_server(settings, lambda url: click.echo(f"Serving {served} at {url}"))
 
 
 @click.command()
@@ -87,6 +89,11 @@ def demo(
     with contextlib.ExitStack() as cleanup:
         root = root or cleanup.enter_context(tempfile.TemporaryDirectory(prefix="runlens-demo-"))
         settings = options.settings_from({"root": root, "port": port})
+        # Made-up failures must not reach the database, pager or collector of the environment.
+        settings = settings.model_copy(
+            update=dict.fromkeys(("store", "state_dir", "webhook", "otlp_endpoint"))
+            | {"alerts": []}
+        )
 
         def begin(url: str) -> None:
             command = [

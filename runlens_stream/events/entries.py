@@ -7,6 +7,7 @@ log was replaced.
 
 import re
 import zlib
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from pydantic_core import from_json
@@ -95,6 +96,15 @@ class Problem(NamedTuple):
 Entry = Record | Problem
 
 extend_checksum = zlib.crc32
+
+
+def split_records(lines: bytes, after: Position) -> Iterator[Record]:
+    """The records of lines that this package encoded, and that follow `after` with no gap."""
+    sequence, checksum = after.sequence, after.checksum or 0
+    for line in lines.splitlines():
+        sequence += 1
+        checksum = extend_checksum(line, checksum)
+        yield Record.from_encoded(sequence, checksum, line)
 
 
 def entry_size(entry: Entry) -> int:

@@ -100,6 +100,9 @@ class DerivedFiles:
         Stamp(None, old.hashes | either).write(self._folder, sync=self._sync)
         for name in hashes:
             os.replace(self._files[name].name, self._folder / name)
+        for name in {*VIEWS.values()} - self._files.keys():
+            if old.is_ours_or_absent(self._folder, name):
+                (self._folder / name).unlink(missing_ok=True)
         if self._sync:
             sync_folder(self._folder)
             sync_folder(self._folder / "runtime")

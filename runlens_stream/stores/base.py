@@ -86,6 +86,13 @@ class RunList(NamedTuple):
     unindexed: int = 0  # runs that exist but are not listed yet
 
 
+class Footprint(NamedTuple):
+    run: RunInfo
+    size: int  # in bytes, with the run's other files
+    archived: bool
+    ours: bool
+
+
 StateChange = tuple[str, str, str | None]
 """(space, key, value). None deletes the key."""
 
@@ -193,12 +200,10 @@ class EventStore(ABC):
         for listener in self._listeners:
             listener(change)
 
-    @abstractmethod
-    async def open(self) -> None:
+    async def open(self) -> None:  # noqa: B027 - not every store needs it
         """Take up what a crash left undone. Other methods work without this."""
 
-    @abstractmethod
-    async def write_derived_files(self) -> None:
+    async def write_derived_files(self) -> None:  # noqa: B027 - not every store needs it
         """Return once the runs finished so far have their metrics, views and manifest."""
 
     @abstractmethod
@@ -225,8 +230,7 @@ class EventStore(ABC):
     @abstractmethod
     async def runs(self, query: RunQuery) -> RunList: ...
 
-    @abstractmethod
-    async def wait_until_indexed(self) -> None:
+    async def wait_until_indexed(self) -> None:  # noqa: B027 - not every store needs it
         """Return once `runs` lists every run."""
 
     @abstractmethod
@@ -244,6 +248,22 @@ class EventStore(ABC):
     @abstractmethod
     async def watch(self) -> None:
         """From now on, announce what other processes write too. Safe to call again."""
+
+    @abstractmethod
+    async def footprints(self) -> list[Footprint]:
+        """Every run, and the room that it takes."""
+
+    @abstractmethod
+    async def archive(self, run_id: str, head: Position) -> int | None:
+        """Compress the run, if it still ends at `head`. Returns the bytes freed, or else None."""
+
+    @abstractmethod
+    async def delete(self, run_id: str, head: Position) -> bool:
+        """Remove the run for good, if it still ends at `head`."""
+
+    @abstractmethod
+    async def tidy(self) -> None:
+        """Clear away what earlier deletions left, such as the journal's oldest rows."""
 
     @abstractmethod
     def run_dir(self, run_id: str) -> Path:

@@ -178,11 +178,9 @@ class Subscription:
                     yield Batch((), str(cursor))
                     spoke_at = time.monotonic()
                 try:
-                    step = step or await feed.step(cursor, types)
-                except StaleCursorError as stale:
-                    cursor, ready = await feed.source.restart(), False
-                    yield self._notice("stream.reset", cursor, reason=stale.message)
-                    continue
+                    if not step:
+                        step, was_reset = await self._read(feed, cursor)
+                        ready &= not was_reset
                 except StoreUnavailableError:
                     await asyncio.sleep(_RETRY_SECONDS)
                     continue
@@ -209,6 +207,15 @@ class Subscription:
             if self._seat:
                 feed.leave(self._seat)
             hub.part(self, feed)
+
+    async def _read(self, feed: Feed, cursor: Hashable) -> tuple[Step, bool]:
+        """The next step, and whether it is a reset."""
+        try:
+            return await feed.step(cursor, self.request.types), False
+        except StaleCursorError as stale:
+            start = await feed.source.restart()
+            reset = self._notice("stream.reset", start, reason=stale.message)
+            return Step(reset, start, more=True, finished=False, version=feed.version), True
 
     def _notice(self, kind: NoticeType, cursor: Hashable, **details: str) -> Batch:
         data: dict[str, Any] = {"run_id": self.request.run_id, **details}

@@ -48,8 +48,9 @@ class Pages:
 
     async def read(self, run_id: str, after: Position) -> Page:
         """Raises StaleCursorError."""
-        if page := self.recall(run_id, after):
-            return page
+        return self.recall(run_id, after) or await self._load(run_id, after)
+
+    async def _load(self, run_id: str, after: Position) -> Page:
         run = self.generation(run_id)
         page = await self._store.read(run_id, after)
         if after.checksum is not None:
@@ -60,7 +61,8 @@ class Pages:
         """The next entries between two positions. Raises StaleCursorError if either is gone."""
         run = self.generation(run_id)
         entries: Sequence[Entry] = self._follow(run, after, end)[0]
-        entries = entries or (await self.read(run_id, after)).entries
+        # Not `read`: the journal can be ahead of the head that this server has heard of.
+        entries = entries or (await self._load(run_id, after)).entries
         if not entries:
             raise StaleCursorError
         last = entries[-1].position

@@ -115,6 +115,7 @@ class JournalSource:
             if row.number != after.number:
                 after = JournalCursor.at(row, row.before)
                 if row.replaced:
+                    await self._store.run(row.run_id)  # so that memory forgets the old log too
                     items.append(
                         _notice(after, "stream.reset", row, "the run's log was replaced or removed")
                     )

@@ -9,6 +9,7 @@ from runlens_stream.bus import EventBus
 from runlens_stream.errors import TooManySubscribersError
 from runlens_stream.events.limits import Limits
 from runlens_stream.integrations.server import Integrations
+from runlens_stream.retention import keep_retaining
 from runlens_stream.search import Searcher
 from runlens_stream.settings import Settings
 from runlens_stream.tasks import Service, Tasks
@@ -63,6 +64,8 @@ class Context:
         services: list[Service] = [lambda: self.searcher.keep_up(self.bus.observer_errors)]
         if self._alerts:
             services.append(self._alerts.run)
+        if self.settings.has_retention:
+            services.append(lambda: keep_retaining(self.bus, self.settings))
         return [*services, *self.integrations.make_services()]
 
     async def stop(self) -> None:

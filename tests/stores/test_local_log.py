@@ -136,7 +136,7 @@ async def test_a_link_out_of_the_root_is_neither_read_nor_written(bus, root, tmp
     assert outside.read_bytes() == line(1)
 
 
-async def test_plain_logs_are_numbered_with_stable_ids_and_lose_no_field(new_bus, root):
+async def test_plain_logs_are_numbered_with_stable_ids_and_lose_no_field(bus, root):
     (root / "run").mkdir()
     plain = [
         {"seq": 0, "ts": 1793697300.5, "event": "TASK STARTED", "task": "index"},
@@ -152,8 +152,9 @@ async def test_plain_logs_are_numbered_with_stable_ids_and_lose_no_field(new_bus
         {"type": "late"},
     ]
     (root / "run/events.jsonl").write_text("".join(json.dumps(fields) + "\n" for fields in plain))
-    *records, no_type, no_time = await everything((await new_bus()).store)
-    assert await everything((await new_bus()).store) == [*records, no_type, no_time]
+    *records, no_type, no_time = await everything(bus.store)
+    async with EventBus(LocalEventStore(root)) as other:
+        assert await everything(other.store) == [*records, no_type, no_time]
     first, second, third = (record.fields() for record in records)
     assert (first["event_type"], first["timestamp"]) == (
         "TASK_STARTED",

@@ -11,6 +11,10 @@ import websockets
 from tests.support.waiting import PATIENCE, soon
 
 
+class Refused(Exception):
+    pass
+
+
 class Frame(NamedTuple):
     kind: str  # "event", "heartbeat", "error" or a control frame's name
     data: dict
@@ -65,7 +69,8 @@ async def sse(url, run_id="run", headers=None, **query):
         contextlib.aclosing(response.aiter_bytes()) as chunks,
         contextlib.aclosing(_sse_frames(chunks)) as frames,
     ):
-        assert response.status_code == 200, await response.aread()
+        if response.status_code != 200:
+            raise Refused(await response.aread())
         yield Stream(frames)
 
 

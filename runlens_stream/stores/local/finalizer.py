@@ -9,7 +9,7 @@ import re
 import time
 from pathlib import Path
 
-from runlens_stream.errors import RunLensError, RunNotFoundError
+from runlens_stream.errors import RunLensError, RunNotFoundError, storage_errors
 from runlens_stream.events.entries import Record
 from runlens_stream.events.limits import KIB
 from runlens_stream.explain.derived import STAMP, DerivedFiles, Stamp
@@ -96,7 +96,8 @@ class Finalizer:
             log = await self._tracker.look(run_id)
             if log.info is None:
                 raise RunNotFoundError
-            left_alone = await self._workers.run(finalize_in_place, log, self._fsync)
+            with storage_errors("the derived files could not be written"):
+                left_alone = await self._workers.run(finalize_in_place, log, self._fsync)
             if left_alone is not None:
                 return left_alone
 

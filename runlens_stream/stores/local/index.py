@@ -126,6 +126,16 @@ class Index:
     async def journal_head(self) -> JournalRow:
         return (await self._journal_rows("ORDER BY number DESC LIMIT 1"))[0]
 
+    async def trim_journal(self) -> None:
+        """Drop the oldest rows, as far as their runs are gone, all but the last of them."""
+        sql = """
+        DELETE FROM journal WHERE number < coalesce(
+            (SELECT number FROM journal WHERE run_id IN (SELECT run_id FROM runs) ORDER BY number),
+            (SELECT max(number) FROM journal)
+        ) - 1
+        """
+        await self.database.run(lambda db: db.execute(sql).rowcount)
+
     async def _journal_rows(self, clause: str, *values: int) -> list[JournalRow]:
         sql = f"SELECT * FROM journal {clause}"  # noqa: S608 - fixed text
         rows = await self.database.run(lambda db: db.execute(sql, values).fetchall())

@@ -2,11 +2,11 @@
 
 import zlib
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from runlens_stream.events.entries import Entry, Position, Problem, Record, extend_checksum
+from runlens_stream.events.entries import Entry, Position, Problem, Record, split_records
 from runlens_stream.events.limits import MIB
 from runlens_stream.events.model import ObservabilityEvent
 from runlens_stream.explain.summary import RunSummary
@@ -42,12 +42,13 @@ class Block(NamedTuple):
 
     def entries(self, source: LogBytes, log: LogIdentity) -> list[Entry]:
         """Raises RewrittenError unless the bytes are those that were checked."""
+        entries: Iterable[Entry]
         if self.verbatim:
             data = source.at(self.offset, self.length)
-            crc, entries = zlib.crc32(data), self._split(data)
+            crc, entries = zlib.crc32(data), split_records(data, self.start.position)
         else:
             crc, checker = self.check_again(source, log, self.offset + self.length)
-            entries = iter(checker.entries)
+            entries = checker.entries
         if crc != self.crc:
             raise RewrittenError
         return list(entries)
@@ -59,13 +60,6 @@ class Block(NamedTuple):
             crc = zlib.crc32(piece, crc)
             checker.feed(piece)
         return crc, checker
-
-    def _split(self, data: bytes) -> Iterator[Entry]:
-        sequence, checksum = self.start.position.sequence, self.start.position.checksum or 0
-        for line in data.splitlines():
-            sequence += 1
-            checksum = extend_checksum(line, checksum)
-            yield Record.from_encoded(sequence, checksum, line)
 
 
 @dataclass(slots=True)

@@ -3,21 +3,31 @@
 import asyncio
 import contextlib
 import logging
+import math
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from runlens_stream.errors import RunLensError, StorageError, StoreUnavailableError
+from runlens_stream.errors import RunLensError, StorageError, StoreUnavailableError, storage_errors
 from runlens_stream.events.codec import Draft
 from runlens_stream.events.entries import Position
 from runlens_stream.events.limits import MIB
 from runlens_stream.events.model import ObservabilityEvent, check_run_id
-from runlens_stream.stores.base import EventStore, JournalRow, Page, RunInfo, RunList, RunQuery
+from runlens_stream.stores.base import (
+    EventStore,
+    Footprint,
+    JournalRow,
+    Page,
+    RunInfo,
+    RunList,
+    RunQuery,
+)
+from runlens_stream.stores.local import retiring
 from runlens_stream.stores.local.finalizer import Finalizer
 from runlens_stream.stores.local.index import Index
-from runlens_stream.stores.local.layout import Signature, list_run_ids, locate
+from runlens_stream.stores.local.layout import Signature, is_ours, list_run_ids, locate
 from runlens_stream.stores.local.lines import RewrittenError
-from runlens_stream.stores.local.log import Announced
+from runlens_stream.stores.local.log import Announced, RunLog
 from runlens_stream.stores.local.search import LocalSearch
 from runlens_stream.stores.local.state import LocalState
 from runlens_stream.stores.local.tracker import UNSEEN, Tracker
@@ -155,6 +165,42 @@ class LocalEventStore(EventStore):
             self._watcher = Watcher(self.root, self._seen, on_change, self._notifier)
             self._watcher.start(found)
 
+    async def footprints(self) -> list[Footprint]:
+        await self.wait_until_indexed()
+        runs = await self._index.runs(RunQuery(limit=-1, active_since=-math.inf))
+        return await self._workers.run(lambda: [self._footprint(run) for run in runs])
+
+    def _footprint(self, run: RunInfo) -> Footprint:
+        folder = self.root / run.run_id
+        signature = locate(str(folder))
+        archived = signature is not None and signature.name.endswith(".gz")
+        return Footprint(run, retiring.folder_size(folder), archived, is_ours(folder))
+
+    async def archive(self, run_id: str, head: Position) -> int | None:
+        folder = self.run_dir(run_id)
+        size = await self._workers.run(retiring.folder_size, folder)
+        if not await self._retire(retiring.archive, run_id, head):
+            return None
+        if is_ours(folder):
+            await self._finalizer.finalize_now(run_id)  # which removes the views
+        return size - await self._workers.run(retiring.folder_size, folder)
+
+    async def delete(self, run_id: str, head: Position) -> bool:
+        return await self._retire(retiring.delete, run_id, head)
+
+    async def _retire(
+        self, action: Callable[[RunLog, Position], bool], run_id: str, head: Position
+    ) -> bool:
+        with storage_errors("the run's files could not be changed"):
+            done = await self._workers.run(action, await self._tracker.look(run_id), head)
+        await self._tracker.look(run_id)
+        return done
+
+    async def tidy(self) -> None:
+        await self.wait_until_indexed()
+        await self._workers.run(retiring.finish_deletions, self.root)
+        await self._index.trim_journal()
+
     def run_dir(self, run_id: str) -> Path:
         return self.root / check_run_id(run_id)
 
@@ -207,12 +253,10 @@ class LocalEventStore(EventStore):
             return found
 
     def _survey(self) -> dict[str, Signature]:
-        try:
+        with storage_errors("cannot list the runs folder"):
             signatures = {
                 run_id: locate(f"{self.root}/{run_id}") for run_id in list_run_ids(self.root)
             }
-        except OSError as error:
-            raise StorageError(f"cannot list the runs folder: {error.strerror}") from error
         return {run_id: signature for run_id, signature in signatures.items() if signature}
 
     async def _catch_up(self, changed: list[str], history: list[str]) -> None:

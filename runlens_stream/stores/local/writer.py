@@ -58,10 +58,12 @@ class LogWriter:
     ) -> list[Outcome]:
         """Store the batches. `announce` hears of other writers' lines, then of ours."""
         log = self._log
-        lock = self._lock()
+        lock, scan = self._lock(), log.scan
         try:
             if change := log.catch_up(announced):
                 announce(change)
+            if (log.scan is not scan or not log.info) and self._is_outdated(lock):
+                return self.append(batches, change.end if change else announced, announce)
             if log.scan.problems:
                 raise log.scan.problems[0].error()
             before, ids = log.head, log.ids()
@@ -91,6 +93,13 @@ class LogWriter:
         except FileNotFoundError:  # the run was deleted: start it anew
             claim(Path(self._folder), sync=self._fsync)
             return lock_run(self._folder)
+
+    def _is_outdated(self, lock: int) -> bool:
+        """Whether the run was deleted while we waited for its lock."""
+        try:
+            return not os.path.samestat(os.fstat(lock), os.stat(f"{self._folder}/{MARKER}"))
+        except FileNotFoundError:
+            return True
 
     def _stored_event_finder(self) -> Callable[[str], Record | None]:
         ids = self._log.ids()

@@ -1,0 +1,98 @@
+"""`archive`."""
+
+import sys
+from collections import Counter
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from runlens_stream.cli import options
+from runlens_stream.cli.terminal import printable
+
+if TYPE_CHECKING:
+    from runlens_stream.settings import Settings
+    from runlens_stream.stores.base import EventStore
+
+
+@click.command()
+@click.argument("run", required=False)
+@options.retention
+@click.option("--dry-run", is_flag=True, help="Only say what would be done.")
+@click.option(
+    "--forget", metavar="NAME", help="Stop keeping runs for this alert, export or forward job."
+)
+@options.any_store
+def archive(run: str | None, dry_run: bool, forget: str | None, **given: Any) -> None:
+    """Compress finished runs: RUN, those that the settings pick, or else all.
+
+    Every route and stream still reads an archived run. Only the --delete options delete.
+    """
+    import asyncio
+
+    settings = options.settings_from(given)
+    if not settings.has_retention:
+        settings = settings.model_copy(update={"archive_after": 0})
+    if forget and (run or dry_run):
+        raise click.UsageError("--forget goes with neither RUN nor --dry-run")
+    if not asyncio.run(_archive(settings, run, dry_run, forget)):
+        raise SystemExit(1)
+
+
+async def _archive(
+    settings: "Settings", run: str | None, dry_run: bool, forget: str | None
+) -> bool:
+    from runlens_stream.consumer import forget_consumer
+    from runlens_stream.opening import open_store
+
+    store = open_store(settings)
+    try:
+        if forget is None:
+            return await _show_steps(store, settings, run, dry_run)
+        await forget_consumer(store, forget)
+        click.echo(f"Runs are no longer kept for {printable(forget)}.")
+        return True
+    finally:
+        await store.close()
+
+
+async def _show_steps(
+    store: "EventStore", settings: "Settings", run: str | None, dry_run: bool
+) -> bool:
+    from rich.console import Console
+    from rich.filesize import decimal
+    from rich.progress import Progress
+
+    from runlens_stream.retention import Retention
+
+    done: Counter[str] = Counter()
+    freed, succeeded = 0, True
+    console = Console(stderr=True)
+    with Progress(
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+        redirect_stdout=sys.stdout.isatty(),
+    ) as progress:
+        bar = progress.add_task("Runs", total=None)
+        steps = Retention(store, settings, dry_run=dry_run).apply(
+            run, lambda count, total: progress.update(bar, completed=count, total=total)
+        )
+        async for step in steps:
+            if step.kept_because:
+                outcome = f"kept: {step.kept_because}"
+                succeeded &= not (step.failed or run)
+            else:
+                outcome = f"would be {step.action}d" if dry_run else f"{step.action}d"
+                done[step.action] += 1
+                freed += step.freed
+            print(printable(f"{step.run_id}: {outcome}"))  # the bar makes way for print
+    counts = f"{done['archive']:,} archived, {done['delete']:,} deleted"
+    size = decimal(max(0, freed))
+    click.echo(
+        f"Would be {counts}; about {size} freed." if dry_run else f"{counts}; {size} freed.",
+        err=True,
+    )
+    return succeeded
+
+
+COMMANDS = (archive,)

@@ -1,0 +1,150 @@
+"""Connections, and turning every way of losing the database into one quick, clear error."""
+
+import asyncio
+import contextlib
+import os
+import time
+from collections.abc import AsyncIterator, Iterator
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import asyncpg
+
+from runlens_stream.errors import ConfigurationError, StorageError, StoreUnavailableError
+from runlens_stream.events.sanitize import sanitize_text
+from runlens_stream.stores.postgres.schema import migrate
+
+if TYPE_CHECKING:
+    Connection: TypeAlias = asyncpg.Connection[asyncpg.Record]
+else:
+    Connection = asyncpg.Connection
+
+PATIENCE_SECONDS = 3.0
+LONG_JOB_SECONDS = 600.0
+
+_CONNECTIONS = 8
+_REFUSAL_SECONDS = 0.25
+_PING_SECONDS = 2
+_SETTINGS = {
+    "application_name": "runlens-stream",
+    # A server that freezes inside a transaction must not hold up the others for long.
+    "idle_in_transaction_session_timeout": "15s",
+    "jit": "off",
+}
+# Lost connection, rolled back, too many connections, shutting down, read-only standby.
+_PASSING_STATES = ("08", "40", "53300", "57", "25006", "25P03")
+
+
+class Database:
+    """A small pool of our own: asyncpg's waits on a dead connection when it takes one back."""
+
+    def __init__(self, url: str) -> None:
+        self._url = url
+        self._idle: list[Connection] = []
+        self._places = asyncio.Semaphore(_CONNECTIONS)
+        self._migrating = asyncio.Lock()
+        self._is_migrated = False
+        self._refuse_until = 0.0
+        self._closed = False
+
+    @contextlib.asynccontextmanager
+    async def connection(self, seconds: float = PATIENCE_SECONDS) -> AsyncIterator[Connection]:
+        """A pooled connection, for at most `seconds`."""
+        async with self._places:
+            while self._idle and self._idle[-1].is_closed():
+                self._idle.pop()
+            connection = self._idle.pop() if self._idle else await self.connect()
+            try:
+                with self.translated():
+                    async with asyncio.timeout(seconds):
+                        yield connection
+            except BaseException:
+                connection.terminate()  # which also rolls back
+                raise
+            if self._closed:
+                connection.terminate()
+            else:
+                self._idle.append(connection)
+
+    @contextlib.asynccontextmanager
+    async def transaction(self, seconds: float = PATIENCE_SECONDS) -> AsyncIterator[Connection]:
+        async with self.connection(seconds) as connection:
+            await connection.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
+            yield connection
+            await connection.execute("COMMIT")
+
+    async def fetch(
+        self, query: str, *values: Any, seconds: float = PATIENCE_SECONDS
+    ) -> list[asyncpg.Record]:
+        async with self.connection(seconds) as connection:
+            return await connection.fetch(query, *values)
+
+    async def connect(self) -> Connection:
+        """A connection that the caller owns."""
+        self.require_open()
+        with self.translated():
+            try:
+                connection = await asyncpg.connect(
+                    self._url, timeout=PATIENCE_SECONDS, server_settings=_SETTINGS
+                )
+            except (ValueError, asyncpg.ClientConfigurationError):
+                raise ConfigurationError("store is not a valid postgresql:// URL") from None
+            try:
+                async with self._migrating:
+                    if not self._is_migrated:
+                        await migrate(connection)
+                        self._is_migrated = True
+            except BaseException:
+                connection.terminate()
+                raise
+        return connection
+
+    def require_open(self) -> None:
+        if self._closed:
+            raise StoreUnavailableError("the store is closed")
+        if time.monotonic() < self._refuse_until:
+            raise StoreUnavailableError("the database cannot be reached: no answer in time")
+
+    @contextlib.contextmanager
+    def translated(self) -> Iterator[None]:
+        try:
+            yield
+        except TimeoutError:
+            # Those who were waiting behind this call are refused at once, not each in turn.
+            self._refuse_until = time.monotonic() + _REFUSAL_SECONDS
+            self._drop_idle()
+            raise StoreUnavailableError(
+                "the database cannot be reached: no answer in time"
+            ) from None
+        except (OSError, asyncpg.InterfaceError, asyncpg.InternalClientError) as error:
+            cause = (
+                os.strerror(error.errno)
+                if isinstance(error, ConnectionError) and error.errno
+                else error
+            )
+            raise StoreUnavailableError(
+                f"the database cannot be reached: {sanitize_text(str(cause))}"
+            ) from None
+        except asyncpg.PostgresError as error:
+            cause = sanitize_text(str(error.args[0]))  # without its details, which quote values
+            if (error.sqlstate or "").startswith(_PASSING_STATES):
+                raise StoreUnavailableError(f"the database cannot be reached: {cause}") from None
+            raise StorageError(f"the database refused: {cause}") from None
+
+    def close(self) -> None:
+        self._closed = True
+        self._drop_idle()
+
+    def _drop_idle(self) -> None:
+        while self._idle:
+            self._idle.pop().terminate()
+
+
+async def keep_alive(connection: Connection) -> None:
+    """Return or raise once the connection is lost, also if it only goes silent."""
+    lost = asyncio.Event()
+    connection.add_termination_listener(lambda _: lost.set())
+    while not connection.is_closed():
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(lost.wait(), _PING_SECONDS)
+        async with asyncio.timeout(PATIENCE_SECONDS):
+            await connection.execute("SELECT 1")

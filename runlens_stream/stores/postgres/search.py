@@ -1,0 +1,111 @@
+"""The search index in PostgreSQL.
+
+A GIN index on each event's distinct words finds candidates, and the words themselves settle
+phrases, since a tsvector's positions give out in long texts.
+"""
+
+from collections.abc import Sequence
+
+from runlens_stream.events.entries import Position, Record
+from runlens_stream.events.filters import EVERY_TYPE
+from runlens_stream.stores.base import SearchHit, SearchIndex, SearchQuery, SearchUpdate
+from runlens_stream.stores.postgres.database import LONG_JOB_SECONDS, Connection, Database
+from runlens_stream.stores.postgres.rows import columns, read_page
+
+_LEXEME_CHARACTERS = 100
+_SEARCH_SECONDS = 30
+
+_MOVE = """
+INSERT INTO runlens_search_runs AS run SELECT $1, $3 WHERE $2 = '0-00000000'
+    OR EXISTS (SELECT FROM runlens_search_runs WHERE run_id = $1)
+ON CONFLICT (run_id) DO UPDATE SET position = $3 WHERE run.position = $2 RETURNING true
+"""
+_ADD = """
+INSERT INTO runlens_search (run_id, sequence, microseconds, event_type, words, lexemes)
+SELECT run_id, sequence, microseconds, event_type, words,
+    array_to_tsvector(string_to_array(lexemes, ' '))
+FROM unnest($1::text[], $2::bigint[], $3::bigint[], $4::text[], $5::text[], $6::text[])
+    AS new (run_id, sequence, microseconds, event_type, words, lexemes)
+"""
+_FIND = """
+SELECT hit.*, (
+    SELECT convert_to(event, 'UTF8') FROM runlens_events JOIN runlens_runs ON run = number
+    WHERE run_id = hit.run_id AND sequence = hit.sequence
+) AS event FROM (
+    SELECT microseconds, id, run_id, sequence FROM runlens_search
+    WHERE microseconds >= $1 AND microseconds < $2 AND (microseconds, id) < ($3, $4)
+        AND ($5::text IS NULL OR run_id = $5)
+        AND ($6::text[] IS NULL OR event_type = ANY ($6) OR event_type ^@ ANY ($7::text[]))
+        AND ($8::text IS NULL OR lexemes @@ $8::text::tsquery)
+        AND words LIKE ALL ($9::text[])
+    ORDER BY microseconds DESC, id DESC LIMIT $10
+) AS hit ORDER BY microseconds DESC, id DESC
+"""
+
+
+class PostgresSearch(SearchIndex):
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def positions(self, run_ids: Sequence[str] | None = None) -> dict[str, Position]:
+        query = "SELECT * FROM runlens_search_runs WHERE "
+        query += "$1::text[] IS NULL" if run_ids is None else "run_id = ANY ($1)"
+        rows = await self._database.fetch(query, run_ids, seconds=_SEARCH_SECONDS)
+        return {row["run_id"]: Position.parse(row["position"]) for row in rows}
+
+    async def add(self, updates: Sequence[SearchUpdate]) -> None:
+        async with self._database.transaction(_SEARCH_SECONDS) as connection:
+            await connection.execute("SET LOCAL synchronous_commit = off")  # it can be made again
+            rows = []
+            for run_id, before, end, found in sorted(updates):  # in one order, against deadlocks
+                if await connection.fetchval(_MOVE, run_id, str(before), str(end)):
+                    for row in found:
+                        words = row.words.split()
+                        lexemes = " ".join({word[:_LEXEME_CHARACTERS] for word in words})
+                        rows.append((run_id, *row[:3], f" {' '.join(words)} ", lexemes))
+            if rows:
+                await connection.execute(_ADD, *columns(rows))
+
+    async def remove(self, run_id: str) -> None:
+        async with self._database.transaction(LONG_JOB_SECONDS) as connection:
+            await remove_from_search(connection, run_id)
+
+    async def find(self, query: SearchQuery) -> list[SearchHit]:
+        # Words hold only letters and digits, so nothing in them can be read as syntax.
+        lexemes = [
+            f"'{word[:_LEXEME_CHARACTERS]}'"
+            + ":*" * (phrase.is_prefix and place == len(phrase.words))
+            for phrase in query.phrases
+            for place, word in enumerate(phrase.words, 1)
+        ]
+        phrases = [
+            f"% {' '.join(words)}{'' if is_prefix else ' '}%"
+            for words, is_prefix in query.phrases
+            if len(words) > 1 or len(words[0]) >= _LEXEME_CHARACTERS
+        ]
+        values = (
+            *(query.since, query.until, *(query.below or (query.until, 0)), query.run_id),
+            None if query.types == EVERY_TYPE else list(query.types.exact),
+            *(query.types.prefixes, " & ".join(lexemes) or None, phrases, query.limit),
+        )
+        async with self._database.transaction(_SEARCH_SECONDS) as connection:
+            # A rare word wants the word index, a common one the time index.
+            await connection.execute("SET LOCAL plan_cache_mode = force_custom_plan")
+            hits = []
+            for row in await connection.fetch(_FIND, *values):
+                event = row["event"] or await _from_archive(
+                    connection, row["run_id"], row["sequence"]
+                )
+                hits += [SearchHit((row["microseconds"], row["id"]), event)] if event else []
+            return hits
+
+
+async def remove_from_search(connection: Connection, run_id: str) -> None:
+    await connection.execute("DELETE FROM runlens_search_runs WHERE run_id = $1", run_id)
+    await connection.execute("DELETE FROM runlens_search WHERE run_id = $1", run_id)
+
+
+async def _from_archive(connection: Connection, run_id: str, sequence: int) -> bytes | None:
+    page = await read_page(connection, run_id, Position(sequence - 1))
+    first = page.entries[0] if page and page.entries else None
+    return first.encoded if isinstance(first, Record) else None

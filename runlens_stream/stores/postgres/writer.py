@@ -1,0 +1,173 @@
+"""Appending: everything that waits on this server, for any run, goes into one transaction.
+
+Runs are locked in order of id and the journal last, so that writers never deadlock.
+"""
+
+import asyncio
+from collections.abc import Sequence
+
+import asyncpg
+
+from runlens_stream.events.codec import Draft
+from runlens_stream.events.entries import Record, entry_size
+from runlens_stream.events.model import ObservabilityEvent
+from runlens_stream.stores.appends import Append, AppendPlan
+from runlens_stream.stores.base import Change
+from runlens_stream.stores.postgres.archives import restore
+from runlens_stream.stores.postgres.database import PATIENCE_SECONDS, Connection, Database
+from runlens_stream.stores.postgres.journal import Journal, Place
+from runlens_stream.stores.postgres.rows import (
+    INSERT_EVENTS,
+    SUMMARY,
+    EventRow,
+    columns,
+    event_row,
+    head_of,
+    id_digest,
+)
+from runlens_stream.tasks import Tasks
+from runlens_stream.workers import settle
+
+_EVENTS_A_SECOND = 2000  # at the least, which gives a large group its extra time
+
+_LOCK_RUNS = """
+INSERT INTO runlens_runs (run_id) SELECT unnest($1::text[]) COLLATE "C" ORDER BY 1
+ON CONFLICT (run_id) DO UPDATE SET archived = runlens_runs.archived RETURNING *
+"""
+_FIND_STORED = """
+SELECT id_digest, sequence, checksum, convert_to(event, 'UTF8') AS event
+FROM unnest($1::bytea[]) AS wanted (digest),
+    LATERAL (SELECT * FROM runlens_events WHERE id_digest = digest LIMIT 1) AS found
+"""
+_STORE = f"""
+WITH stored AS ({INSERT_EVENTS})
+UPDATE runlens_runs AS run SET
+    last_sequence = new.sequence, checksum = new.checksum, status = new.status,
+    summary = new.summary, bytes = run.bytes + new.bytes,
+    activity = extract(epoch FROM clock_timestamp())
+FROM unnest($6::bigint[], $7::bigint[], $8::bigint[], $9::text[], $10::text[], $11::bigint[])
+    AS new (number, sequence, checksum, status, summary, bytes)
+WHERE run.number = new.number
+"""  # noqa: S608 - fixed text
+
+_Group = dict[str, list[Append]]
+
+
+class Writer:
+    def __init__(self, database: Database, journal: Journal) -> None:
+        self._database = database
+        self._journal = journal
+        self._waiting: _Group = {}
+        self._working = False
+        self._tasks = Tasks()
+
+    def append(
+        self, run_id: str, drafts: Sequence[Draft]
+    ) -> asyncio.Future[list[ObservabilityEvent]]:
+        self._database.require_open()
+        append = Append(drafts, asyncio.get_running_loop().create_future())
+        self._waiting.setdefault(run_id, []).append(append)
+        if not self._working:
+            self._working = True
+            self._tasks.start(self._work())
+        return append.future
+
+    async def wait(self) -> None:
+        await self._tasks.wait()
+
+    async def _work(self) -> None:
+        try:
+            while self._waiting:
+                group, self._waiting = self._waiting, {}
+                try:
+                    plans = await self._commit(group)
+                except Exception as error:  # noqa: BLE001 - every waiting caller is told
+                    for append in (append for appends in group.values() for append in appends):
+                        settle(append.future, error)
+                    continue
+                for run_id, appends in group.items():
+                    for append, outcome in zip(appends, plans[run_id].outcomes, strict=True):
+                        settle(append.future, outcome)
+        finally:
+            self._working = False
+
+    async def _commit(self, group: _Group) -> dict[str, AppendPlan]:
+        count = sum(len(append.drafts) for appends in group.values() for append in appends)
+        while True:
+            async with self._database.transaction(
+                PATIENCE_SECONDS + count / _EVENTS_A_SECOND
+            ) as connection:
+                runs = await connection.fetch(_LOCK_RUNS, list(group))
+                archived = [run["run_id"] for run in runs if run["archived"]]
+                if not archived:
+                    plans = await _plan(connection, runs, group)
+                    written = await self._store(connection, runs, plans)
+            if not archived:
+                await self._journal.committed(written)
+                return plans
+            for run_id in archived:  # a late event: ids can be checked only against rows
+                await restore(self._database, run_id)
+
+    async def _store(
+        self, connection: Connection, runs: list[asyncpg.Record], plans: dict[str, AppendPlan]
+    ) -> dict[Place, Change]:
+        events: list[EventRow] = []
+        heads, changes = [], []
+        for run in runs:
+            number, plan = run["number"], plans[run["run_id"]]
+            if records := plan.records:
+                events += (
+                    event_row(number, r, event_id)
+                    for r, event_id in zip(records, plan.events, strict=True)
+                )
+                summary = SUMMARY.validate_json(run["summary"]).after(plan.events.values())
+                encoded, size = SUMMARY.dump_json(summary).decode(), sum(map(entry_size, records))
+                heads.append(
+                    (
+                        number,
+                        records[-1].sequence,
+                        records[-1].checksum,
+                        summary.outcome,
+                        encoded,
+                        size,
+                    )
+                )
+                finished = summary.outcome != "running"
+                changes.append(
+                    Change(
+                        run["run_id"],
+                        head_of(run),
+                        records[-1].position,
+                        records,
+                        finished,
+                        own=True,
+                    )
+                )
+        if not changes:
+            return {}
+        await connection.execute(_STORE, *columns(events), *columns(heads))
+        return await self._journal.write(connection, changes)
+
+
+async def _plan(
+    connection: Connection, runs: list[asyncpg.Record], group: _Group
+) -> dict[str, AppendPlan]:
+    wanted = {
+        id_digest(run["number"], draft.event.event_id): (run["run_id"], draft.event.event_id)
+        for run in runs
+        if run["last_sequence"]
+        for append in group[run["run_id"]]
+        for draft in append.drafts
+    }
+    stored: dict[str, dict[str, Record]] = {run_id: {} for run_id in group}
+    for row in await connection.fetch(_FIND_STORED, list(wanted)) if wanted else ():
+        run_id, event_id = wanted[row["id_digest"]]
+        stored[run_id][event_id] = Record.from_encoded(
+            row["sequence"], row["checksum"], row["event"]
+        )
+    return {
+        (run_id := run["run_id"]): AppendPlan(
+            [a.drafts for a in group[run_id]], head_of(run), stored[run_id].get
+        )
+        for run in runs
+    }

@@ -1,0 +1,80 @@
+"""A PostgreSQL server of the tests' own, on a free loopback port."""
+
+import glob
+import itertools
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from tests.support.programs import find_program
+from tests.support.servers import free_port
+
+
+class Postgres:
+    """`fsync` is off by default, which makes no difference unless the machine loses power."""
+
+    def __init__(self, *, fsync=False):
+        self._programs = (
+            Path(find_program("initdb", *glob.glob("/usr/lib/postgresql/*/bin"))).resolve().parent
+        )
+        self._user = "nobody" if os.geteuid() == 0 else None  # PostgreSQL refuses to run as root
+        self._fsync = fsync
+        self._numbers = itertools.count()
+        self.port = free_port()
+
+    def __enter__(self):
+        self._folder = tempfile.mkdtemp(prefix="runlens-postgres-", dir="/var/tmp")
+        if self._user:
+            shutil.chown(self._folder, self._user)
+        self._run(
+            "initdb",
+            "-D",
+            "data",
+            "-U",
+            "runlens",
+            "-A",
+            "trust",
+            "-E",
+            "UTF8",
+            "--locale=C",
+            "--no-sync",
+        )
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        try:
+            self.stop()
+        finally:
+            shutil.rmtree(self._folder)
+
+    def start(self):
+        options = f"-p {self.port} -h 127.0.0.1 -k '' -c fsync={'on' if self._fsync else 'off'}"
+        self._run("pg_ctl", "start", "-D", "data", "-l", "log", "-o", options)
+
+    def stop(self):
+        """As a crash does, with no checkpoint."""
+        self._run("pg_ctl", "stop", "-D", "data", "-m", "immediate")
+
+    def url(self, database="postgres"):
+        return f"postgresql://runlens:made-up-password@127.0.0.1:{self.port}/{database}"
+
+    def sql(self, statement, url=None):
+        return self._run(
+            "psql", "-XAt", "-v", "ON_ERROR_STOP=1", "-c", statement, url or self.url()
+        ).strip()
+
+    def new_database(self):
+        name = f"test_{next(self._numbers)}"
+        self.sql(f"CREATE DATABASE {name}")
+        return self.url(name)
+
+    def _run(self, program, *arguments):
+        command = [self._programs / program, *arguments]
+        result = subprocess.run(
+            command, cwd=self._folder, user=self._user, capture_output=True, text=True
+        )
+        assert result.returncode == 0, result.stderr
+        return result.stdout
