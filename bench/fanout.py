@@ -31,7 +31,7 @@ def beside_nchan(measure, *arguments):
     )
 
 
-def _fan_out(load, transport, subscribers, seconds, rate):
+def fan_out(load, transport, subscribers, seconds, rate):
     load.crowd(transport, "run", subscribers)
     load.settle()
     cpu, began = load.server.cpu_seconds(), time.monotonic()
@@ -44,7 +44,7 @@ def _fan_out(load, transport, subscribers, seconds, rate):
 def burst():
     """1,000 subscribers to a run, 400-byte events, one POST at a time."""
     for transport in TRANSPORTS:
-        ours, theirs, ratios = beside_nchan(_fan_out, transport, 1000, 3, None)
+        ours, theirs, ratios = beside_nchan(fan_out, transport, 1000, 3, None)
         note = (
             f"{number(ours[0])} against {number(theirs[0])} deliveries/s; "
             f"{number(ours[3])} against {number(theirs[3])} µs of CPU each; "
@@ -63,7 +63,7 @@ def burst():
 def low_rate():
     """1,000 subscribers, 20 events a second."""
     for transport in TRANSPORTS:
-        ours, theirs, ratios = beside_nchan(_fan_out, transport, 1000, 6, 20)
+        ours, theirs, ratios = beside_nchan(fan_out, transport, 1000, 6, 20)
         for column, name, most in ((1, "median", 1.25), (2, "p99", 1.5)):
             both = f"{number(ours[column])} against {number(theirs[column])} ms"
             note = f"{both}; fsync {fsync_ms():.2f} ms"
@@ -79,7 +79,7 @@ def low_rate():
 def steady():
     """1,000 subscribers offered 500 events a second."""
     for transport in TRANSPORTS:
-        ours, theirs, _ = beside_nchan(_fan_out, transport, 1000, 4, 500)
+        ours, theirs, _ = beside_nchan(fan_out, transport, 1000, 4, 500)
         name = f"500 events/s offered, {transport}"
         figure(
             f"{name}: taken",
@@ -95,7 +95,7 @@ def crowd():
     """The burst with ten times the subscribers."""
     for transport in TRANSPORTS:
         with RunLens() as server, Load(server) as load:
-            rate, _, p99, _ = _fan_out(load, transport, 10_000, 3, None)
+            rate, _, p99, _ = fan_out(load, transport, 10_000, 3, None)
         figure(f"burst to 10,000, {transport}", rate, "deliveries/s", note=f"p99 {number(p99)} ms")
 
 

@@ -80,7 +80,7 @@ class Publisher:
 
 
 class Load:
-    def __init__(self, server, publishers=1):
+    def __init__(self, server, publishers=1, publish_to=None):
         self.server = server
         self.delays = []
         self.received = 0
@@ -90,7 +90,7 @@ class Load:
         self._epoll = select.epoll()
         self._buffer = bytearray(1 << 20)
         self._view = memoryview(self._buffer)
-        self._publishers = [Publisher(server) for _ in range(publishers)]
+        self._publishers = [Publisher(publish_to or server) for _ in range(publishers)]
         for publisher in self._publishers:
             self._epoll.register(publisher.socket, select.EPOLLIN)
 

@@ -5,7 +5,6 @@ index. One server at a time leads it. What was handed out but not committed is h
 """
 
 import asyncio
-import contextlib
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from typing import NamedTuple
@@ -14,7 +13,7 @@ from runlens_stream.bus import EventBus
 from runlens_stream.errors import NotFoundError, StaleCursorError, StorageError
 from runlens_stream.events.entries import START, Position, Record
 from runlens_stream.stores.base import Change, EventStore, StateChange
-from runlens_stream.tasks import Tasks
+from runlens_stream.tasks import Tasks, wait_until
 
 _NAMES = "consumers"
 _RETRY_SECONDS = 1
@@ -113,9 +112,7 @@ class Consumer:
         if not self._wake_rested():
             soonest = min(self._resting.values(), default=float("inf")) - time.monotonic()
             self._news.clear()
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(min(soonest, 3600 if patience is None else patience)):
-                    await self._news.wait()
+            await wait_until(self._news, min(soonest, 3600 if patience is None else patience))
         while self._wake_rested():
             run_id = next(iter(self._behind))
             del self._behind[run_id]

@@ -107,6 +107,7 @@ class Settings(BaseSettings):
     max_event_bytes: Size = ByteSize(MIB)
     max_event_depth: int = Field(64, ge=1, le=Limits.DEEPEST)
     max_request_bytes: Size = ByteSize(16 * MIB)
+    max_request_events: PositiveInt = 100_000
     max_line_bytes: Annotated[ByteSize, Field(ge=MIB)] = ByteSize(16 * MIB)
     max_subscribers: PositiveInt = 15_000
     max_socket_subscriptions: PositiveInt = 100

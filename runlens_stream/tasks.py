@@ -1,6 +1,7 @@
 """Background tasks with an owner that awaits them."""
 
 import asyncio
+import contextlib
 import logging
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
@@ -11,6 +12,14 @@ Service = Callable[[], Coroutine[Any, Any, None]]
 """Background work that goes on until it is cancelled."""
 
 logger = logging.getLogger("runlens_stream")
+
+
+async def wait_until(event: asyncio.Event, seconds: float | None) -> bool:
+    """Whether the event was set in time. Python 3.11's `wait_for` can swallow a cancellation."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+    return event.is_set()
 
 
 class Tasks:
@@ -38,7 +47,7 @@ class Tasks:
         while self._running:
             for task in self._running:
                 task.cancel()
-            await asyncio.wait(self._running)
+            await asyncio.wait(self._running, timeout=1)  # and again, if a library swallowed it
 
     def _finished(self, task: asyncio.Task[Any]) -> None:
         self._running.discard(task)

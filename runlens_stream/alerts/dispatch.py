@@ -1,7 +1,6 @@
 """Delivering stored alerts at least once. Each destination has a queue and a task of its own."""
 
 import asyncio
-import contextlib
 import heapq
 import random
 import time
@@ -10,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from runlens_stream.alerts.destinations import Destination, Failure
 from runlens_stream.alerts.outbox import Alert, Outbox, at, saving
 from runlens_stream.bus import EventBus
+from runlens_stream.tasks import wait_until
 
 _GONE = "alerts/gone"
 _GONE_REASON = "the destination answered 410 Gone; resend an alert to use it again"
@@ -53,8 +53,7 @@ class _Queue:
                         return self.alerts.pop(alert_id)
                     continue
             self._news.clear()
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._news.wait(), wait)
+            await wait_until(self._news, wait)
 
 
 def _due(alert: Alert) -> float:

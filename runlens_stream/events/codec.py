@@ -22,6 +22,10 @@ _validate = ObservabilityEvent.__pydantic_validator__.validate_python
 _encode = ObservabilityEvent.__pydantic_serializer__.to_json
 
 
+class TooDeepError(InvalidEventError):
+    """Past what any parser takes, and so past every limit."""
+
+
 class Draft(NamedTuple):
     """An event that is ready to store and lacks only its sequence."""
 
@@ -47,7 +51,7 @@ def parse_json(text: bytes | str) -> Any:
     except UnicodeDecodeError:
         cause = "the text is not UTF-8"
     except RecursionError:
-        cause = "it is nested too deeply"
+        raise TooDeepError("the JSON is nested too deeply to read") from None
     except ValueError:
         cause = "a number has too many digits"
     raise InvalidEventError(f"not valid JSON: {cause}")

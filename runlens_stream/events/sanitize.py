@@ -97,12 +97,13 @@ def _as_text(value: object) -> str:
 class Sanitizer:
     """Cleans one event. With `limits`, input past them is refused instead of shortened."""
 
-    __slots__ = ("_limits", "_max_depth", "_run_dir", "long_text_bytes")
+    __slots__ = ("_limits", "_max_depth", "_run_dir", "_values", "long_text_bytes")
 
     def __init__(self, run_dir: str | None, limits: Limits | None = None) -> None:
         self._run_dir = run_dir
         self._limits = limits
         self._max_depth = limits.max_event_depth if limits else Limits.DEEPEST
+        self._values = 0
         self.long_text_bytes = 0
 
     def mapping(self, source: Mapping[Any, Any], parents: tuple[int, ...] = ()) -> dict[str, Any]:
@@ -157,6 +158,9 @@ class Sanitizer:
             if self._limits:
                 raise self._limits.too_deep()
             return "[TRUNCATED nesting]"
+        if self._limits:  # before the work is done: a value takes two bytes at the least
+            self._values += len(value)
+            self._limits.check_size(2 * self._values)
         if isinstance(value, (dict, Mapping)):
             return self.mapping(value, parents)
         return self._items(value, (*parents, id(value)), is_route)

@@ -1,7 +1,6 @@
 """What the routes of one app share."""
 
 import asyncio
-import contextlib
 from typing import TYPE_CHECKING
 
 from runlens_stream.analysis import Analyst
@@ -12,7 +11,7 @@ from runlens_stream.integrations.server import Integrations
 from runlens_stream.retention import keep_retaining
 from runlens_stream.search import Searcher
 from runlens_stream.settings import Settings
-from runlens_stream.tasks import Service, Tasks
+from runlens_stream.tasks import Service, Tasks, wait_until
 from runlens_stream.web.credentials import Credentials
 from runlens_stream.workers import Workers
 
@@ -55,8 +54,7 @@ class Context:
                     self._services.adopt(self.bus.background.start(service()))
                 if self._alerts:
                     # So that even a crash right after a first start knows where alerts begin.
-                    with contextlib.suppress(TimeoutError):
-                        await asyncio.wait_for(self._alerts.consumer.surveyed.wait(), 0.1)
+                    await wait_until(self._alerts.consumer.surveyed, 0.1)
                 self.started = True
 
     def _make_services(self) -> list[Service]:

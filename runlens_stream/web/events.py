@@ -7,8 +7,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from starlette.requests import Request
 from starlette.responses import Response
 
-from runlens_stream.errors import InvalidEventError
-from runlens_stream.events.codec import Draft, parse_json
+from runlens_stream.errors import InvalidEventError, LimitExceededError
+from runlens_stream.events.codec import Draft, TooDeepError, parse_json
 from runlens_stream.events.limits import KIB
 from runlens_stream.events.model import ObservabilityEvent
 from runlens_stream.queries import ProblemView, find_run, page_events
@@ -83,7 +83,7 @@ async def publish_events(context: Context, request: Request, query: PublishQuery
 
     def draft() -> list[Draft]:
         return context.bus.draft(
-            run_id, _parse_body(body), None if query.lenient else context.limits
+            run_id, _parse_body(body, context), None if query.lenient else context.limits
         )
 
     drafts = draft() if len(body) <= _INLINE_BYTES else await context.workers.run(draft)
@@ -92,16 +92,25 @@ async def publish_events(context: Context, request: Request, query: PublishQuery
     return json_response({"run_id": run_id, "events": receipts}, 201)
 
 
-def _parse_body(body: bytes) -> Iterator[object]:
+def _parse_body(body: bytes, context: Context) -> Iterator[object]:
     try:
-        whole = parse_json(body)
-    except InvalidEventError:
-        lines = [line for line in body.removeprefix(b"\xef\xbb\xbf").split(b"\n") if line.strip()]
-        if len(lines) < 2 or not lines[0].rstrip().endswith(b"}"):
-            raise
-        yield from map(parse_json, lines)
-    else:
-        yield from whole if isinstance(whole, list) else (whole,)
+        events: list[Any]
+        try:
+            whole = parse_json(body)
+            events, are_lines = whole if isinstance(whole, list) else [whole], False
+        except InvalidEventError:
+            lines = body.removeprefix(b"\xef\xbb\xbf").split(b"\n")
+            events, are_lines = [line for line in lines if line.strip()], True
+            if len(events) < 2 or not events[0].rstrip().endswith(b"}"):
+                raise
+        if len(events) > (most := context.settings.max_request_events):
+            raise LimitExceededError(
+                f"a request may hold at most {most} events (max_request_events)",
+                limit="max_request_events",
+            )
+        yield from map(parse_json, events) if are_lines else events
+    except TooDeepError:
+        raise context.limits.too_deep() from None
 
 
 async def read_events(context: Context, request: Request, query: EventsQuery) -> Response:

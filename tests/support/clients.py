@@ -23,11 +23,11 @@ class Frame(NamedTuple):
 
 class Stream:
     def __init__(self, frames):
-        self._frames = frames
+        self.frames = frames
         self.cursor = None
 
     async def next(self):
-        frame = await soon(anext(self._frames))
+        frame = await soon(anext(self.frames))
         self.cursor = frame.cursor or self.cursor
         return frame
 

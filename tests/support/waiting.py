@@ -22,7 +22,8 @@ async def eventually(check):
 
 
 async def soon(awaitable):
-    return await asyncio.wait_for(awaitable, PATIENCE)
+    async with asyncio.timeout(PATIENCE):
+        return await awaitable
 
 
 async def take(events, count):

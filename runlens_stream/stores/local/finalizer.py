@@ -19,7 +19,7 @@ from runlens_stream.stores.local.layout import is_ours, list_run_ids, locate
 from runlens_stream.stores.local.lines import RewrittenError
 from runlens_stream.stores.local.log import RunLog
 from runlens_stream.stores.local.tracker import Tracker
-from runlens_stream.tasks import Tasks
+from runlens_stream.tasks import Tasks, wait_until
 from runlens_stream.workers import Workers
 
 logger = logging.getLogger("runlens_stream")
@@ -129,10 +129,7 @@ class Finalizer:
                 del self._due[run_id]
                 began = time.monotonic()
                 await self._finalize(run_id)
-                with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(
-                        self._hurry.wait(), (time.monotonic() - began) * _REST_FACTOR
-                    )
+                await wait_until(self._hurry, (time.monotonic() - began) * _REST_FACTOR)
         finally:
             self._working = False
 

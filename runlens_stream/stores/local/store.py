@@ -32,7 +32,7 @@ from runlens_stream.stores.local.search import LocalSearch
 from runlens_stream.stores.local.state import LocalState
 from runlens_stream.stores.local.tracker import UNSEEN, Tracker
 from runlens_stream.stores.local.watcher import Notifier, Watcher, notify_with_watchfiles
-from runlens_stream.tasks import Tasks
+from runlens_stream.tasks import Tasks, wait_until
 from runlens_stream.workers import Workers
 
 logger = logging.getLogger("runlens_stream")
@@ -125,9 +125,7 @@ class LocalEventStore(EventStore):
 
     async def runs(self, query: RunQuery) -> RunList:
         await self._open_index()
-        if not self._all_indexed.is_set():
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._all_indexed.wait(), _LIST_PATIENCE_SECONDS)
+        await wait_until(self._all_indexed, _LIST_PATIENCE_SECONDS)
         await self._settle()
         return RunList(await self._index.runs(query), len(self._waiting))
 

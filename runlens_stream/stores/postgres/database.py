@@ -12,6 +12,7 @@ import asyncpg
 from runlens_stream.errors import ConfigurationError, StorageError, StoreUnavailableError
 from runlens_stream.events.sanitize import sanitize_text
 from runlens_stream.stores.postgres.schema import migrate
+from runlens_stream.tasks import wait_until
 
 if TYPE_CHECKING:
     Connection: TypeAlias = asyncpg.Connection[asyncpg.Record]
@@ -144,7 +145,6 @@ async def keep_alive(connection: Connection) -> None:
     lost = asyncio.Event()
     connection.add_termination_listener(lambda _: lost.set())
     while not connection.is_closed():
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(lost.wait(), _PING_SECONDS)
+        await wait_until(lost, _PING_SECONDS)
         async with asyncio.timeout(PATIENCE_SECONDS):
             await connection.execute("SELECT 1")

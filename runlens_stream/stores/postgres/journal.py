@@ -21,7 +21,7 @@ from runlens_stream.stores.postgres.database import (
     keep_alive,
 )
 from runlens_stream.stores.postgres.rows import columns, head_of
-from runlens_stream.tasks import Tasks
+from runlens_stream.tasks import Tasks, wait_until
 
 _CHANNEL = "runlens"
 _SWEEP_SECONDS = 1.0
@@ -170,9 +170,7 @@ class Journal:
 
     async def _sweep(self) -> None:
         while True:
-            try:
-                await asyncio.wait_for(self._hint.wait(), _SWEEP_SECONDS)
-            except TimeoutError:
+            if not await wait_until(self._hint, _SWEEP_SECONDS):
                 self._hinted = 0
             self._hint.clear()
             if not (self._place and self._hinted == self._place[0]):  # or it is our own, and told

@@ -1,0 +1,1 @@
+"""A seeded, bounded fault run: `python -m tests.soak`."""
