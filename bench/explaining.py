@@ -55,7 +55,8 @@ def time_searches(server, name, target=("<", 200)):
     indexed = time.perf_counter() - began
     times = {query: server.time_get(f"/api/search?{query}", 3) for query in SEARCHES}
     worst = max(times, key=times.get)
-    note = f"`{worst}`; median {number(sorted(times.values())[len(times) // 2])} ms; indexing took {indexed:.0f} s"
+    median = sorted(times.values())[len(times) // 2]
+    note = f"`{worst}`; median {number(median)} ms; indexing took {indexed:.0f} s"
     figure(f"{name}, the slowest of {len(SEARCHES)}", times[worst], "ms", target, note)
 
 

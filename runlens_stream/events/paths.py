@@ -26,6 +26,7 @@ _PATH = re.compile(
     rf"(?:{_WELL_KNOWN_ROOT}|[A-Z]:\\){_REST}"
     rf"|(?<![\w./\\~)\]-])(?P<env>(?:[\w.-]++[/\\])*+\.env(?:\.[\w-]++)*+)(?![\w-])"
 )
+_SIMPLE_PATH = re.compile(r"/[\w.-][\w./-]*\w")
 _WHOLE_PATH = re.compile(rf"{_ROOT}(?:[^\s:;|<>]| (?![/~ -]))*+")
 _ENDS_LIKE_A_PATH = re.compile(r"[/\\]\S*\Z|\w\.\w{1,5}\Z")
 _ENV_FILE = re.compile(r"(?:\A|[/\\])\.env(?:\.[^/\\]*)?\Z")
@@ -33,6 +34,8 @@ _ENV_FILE = re.compile(r"(?:\A|[/\\])\.env(?:\.[^/\\]*)?\Z")
 
 def hide_paths(text: str, run_dir: str | None) -> str:
     """Make paths inside `run_dir` relative, and replace other absolute paths and `.env` files."""
+    if _SIMPLE_PATH.fullmatch(text):  # the usual case, and quick to tell
+        return _hide(text, run_dir)
     if " " in text and _WHOLE_PATH.fullmatch(text):
         last_word = text.rpartition(" ")[2]
         if _ENDS_LIKE_A_PATH.search(last_word[-64:]):
@@ -54,9 +57,9 @@ def hide_paths(text: str, run_dir: str | None) -> str:
 
 
 def _hide(path: str, run_dir: str | None) -> str:
-    if _ENV_FILE.search(path[-300:]):
+    if ".env" in path and _ENV_FILE.search(path[-300:]):
         return REDACTED
-    if run_dir:
+    if run_dir and posixpath.basename(run_dir) in path:
         resolved = posixpath.normpath(path)
         if resolved == run_dir:
             return "."

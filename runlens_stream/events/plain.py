@@ -4,6 +4,7 @@ import hashlib
 from typing import Any
 
 from runlens_stream.errors import InvalidEventError
+from runlens_stream.events.timestamps import parse_timestamp
 
 _TYPE_FIELDS = ("event_type", "type", "event", "kind")
 _TIME_FIELDS = ("timestamp", "ts", "time", "created_at")
@@ -32,7 +33,13 @@ def plain_event(fields: dict[str, Any], run_id: str, sequence: int) -> dict[str,
     ):
         if found is None:
             raise InvalidEventError(f"the line has no {what}: looked for {', '.join(names)}")
-    digest = hashlib.blake2b(ascii((event_type, timestamp)).encode(), digest_size=4).hexdigest()
+    try:
+        timestamp = parse_timestamp(timestamp)
+    except ValueError as error:
+        raise InvalidEventError(f"the line's time {error}") from None
+    digest = hashlib.blake2b(
+        ascii((event_type, str(timestamp))).encode(), digest_size=4
+    ).hexdigest()
     event = {
         "event_id": f"line_{sequence}_{digest}",
         "run_id": run_id,

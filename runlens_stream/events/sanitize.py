@@ -7,12 +7,12 @@ from collections.abc import Iterable, Mapping
 from datetime import date, time
 from enum import Enum
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic_core import to_json
 
 from runlens_stream.events.limits import Limits
-from runlens_stream.events.paths import hide_paths
+from runlens_stream.events.paths import EXTERNAL_PATH, hide_paths
 from runlens_stream.events.secrets import (
     REDACTED,
     is_secret_flag,
@@ -65,19 +65,32 @@ def _redact(text: str, run_dir: str | None, is_route: bool) -> str:
             is_route and cleaned.startswith("/")
         ):
             cleaned = hide_paths(cleaned, run_dir)
-        if cleaned == text:
-            return text
+        if cleaned in (text, EXTERNAL_PATH):
+            return cleaned
         text = cleaned
     return REDACTED
 
 
 @lru_cache(maxsize=8192)
 def _is_clean(short_text: str) -> bool:
-    return sanitize_text(short_text) == short_text
+    """A path is not looked into twice; it is nearly never clean."""
+    return not short_text.startswith("/") and sanitize_text(short_text) == short_text
 
 
-def _classify(key: str) -> tuple[bool, bool, bool]:
-    return sanitize_text(key) == key, is_secret_key(key), _ROUTE_KEY.search(key[-16:]) is not None
+class _Key(NamedTuple):
+    is_clean: bool
+    is_secret: bool
+    is_measure: bool  # secret by its name, but a number under it is a count
+    is_route: bool
+
+
+_ORDINARY = _Key(is_clean=True, is_secret=False, is_measure=False, is_route=False)
+
+
+def _classify(name: str) -> _Key:
+    is_route = _ROUTE_KEY.search(name[-16:]) is not None
+    key = _Key(sanitize_text(name) == name, is_secret_key(name), is_token_count(name, 0), is_route)
+    return _ORDINARY if key == _ORDINARY else key
 
 
 _classify_short = lru_cache(maxsize=8192)(_classify)
@@ -109,28 +122,40 @@ class Sanitizer:
     def mapping(self, source: Mapping[Any, Any], parents: tuple[int, ...] = ()) -> dict[str, Any]:
         parents = (*parents, id(source))
         cleaned: dict[str, Any] = {}
-        for key, value in source.items():
-            name = key if type(key) is str else _as_text(self.value(key, parents))
-            classify = _classify_short if len(name) <= _CACHED_CHARACTERS else _classify
-            is_clean, is_secret, is_route = classify(name)
-            if is_secret and not is_token_count(name, value):
-                item = REDACTED
+        for name, value in source.items():
+            # Nearly every pair is settled by these few checks, which is why they are spelled out.
+            is_short = type(name) is str and len(name) <= _CACHED_CHARACTERS
+            key = _classify_short(name) if is_short else None
+            if key is None or name in cleaned or not (key is _ORDINARY or key.is_measure):
+                self._add_pair(cleaned, name, value, parents)
+            elif type(value) is int and value.bit_length() < _MAX_INTEGER_BITS and key.is_clean:
+                cleaned[name] = value
+            elif key is not _ORDINARY:
+                self._add_pair(cleaned, name, value, parents)
+            elif type(value) is not str:
+                cleaned[name] = self.value(value, parents)
+            elif len(value) <= _CACHED_CHARACTERS and _is_clean(value):
+                cleaned[name] = value
             else:
-                if not is_clean:
-                    _, is_secret, is_route = classify(self.text(name))
-                if type(value) is str:
-                    item = self.text(value, is_route)
-                else:
-                    item = self.value(value, parents, is_route)
-            if not is_clean:
-                name = self.text(name)
-            # Again, as a second pass will see it.
-            if is_secret and item is not REDACTED and not is_token_count(name, item):
-                item = REDACTED
-            if name in cleaned:  # two keys were hidden as the same text
-                name = self.text(f"({len(cleaned) + 1}) {name}")
-            cleaned[name] = item
+                cleaned[name] = self.text(value)
         return cleaned
+
+    def _add_pair(
+        self, cleaned: dict[str, Any], given: object, value: object, parents: tuple[int, ...]
+    ) -> None:
+        name = given if type(given) is str else _as_text(self.value(given, parents))
+        classify = _classify_short if len(name) <= _CACHED_CHARACTERS else _classify
+        key = classify(name)
+        is_hidden = key.is_secret and not (key.is_measure and is_token_count(name, value))
+        if not key.is_clean:
+            key = _classify(name := self.text(name))
+        item = REDACTED if is_hidden else self.value(value, parents, key.is_route)
+        # Again, as a second pass will see the pair.
+        if key.is_secret and not is_hidden and not is_token_count(name, item):
+            item = REDACTED
+        while name in cleaned:  # two keys were hidden as the same text
+            name = self.text(f"({len(cleaned) + 1}) {name}")
+        cleaned[name] = item
 
     def text(self, text: str, is_route: bool = False) -> str:
         if len(text) <= _CACHED_CHARACTERS:

@@ -60,6 +60,18 @@ async def test_a_bad_line_is_reported_at_its_place_and_later_events_are_read(
     assert "hunter2" not in found
 
 
+async def test_a_log_with_no_newline_at_all_names_the_cause(bus, root):
+    append(root, lines(1, 3).replace(b"\n", b"\r"))
+    assert await read(bus) == [(1, "the lines end in CR alone; save the file with LF or CRLF")]
+
+
+async def test_a_plain_logs_ids_do_not_depend_on_how_its_times_are_spelled(bus, root):
+    for run_id, time in (("a", "2026-11-03T10:15:00+01:00"), ("b", 1793697300)):
+        append(root, json.dumps({"type": "step", "ts": time}).encode(), run_id)
+    first, second = [(await everything(bus.store, run_id))[0].event() for run_id in "ab"]
+    assert first.event_id == second.event_id
+
+
 async def test_a_gap_is_reported_before_the_event_that_follows_it(bus, root):
     append(root, line(1) + line(4) + line(5))
     assert await read(bus) == [1, (2, "a gap: sequence 2 to 3 are missing"), 4, 5]

@@ -85,6 +85,8 @@ class LineChecker:
             self.verbatim &= piece == b"\n"
         elif len(piece) - ended > self._log.max_line_bytes:
             self._reject(f"the line is over {self._log.max_line_bytes} bytes (max_line_bytes)")
+        elif b"}\r{" in piece:  # no newline will ever come to show it
+            self._reject("the lines end in CR alone; save the file with LF or CRLF")
         elif not ended and not piece.rstrip().endswith(b"}"):
             return False
         elif piece[0] != 123 and not piece.strip(BLANK):  # 123 is "{"
