@@ -54,10 +54,11 @@ class EventBus:
         self._observer_timeout = observer_timeout
         self._observers: tuple[Observer, ...] = ()
         self._run_dir = lru_cache(maxsize=1024)(self._find_run_dir)
-        self._closed = False
+        self._entered = self._closed = False
         store.add_listener(self._on_change)
 
     async def __aenter__(self) -> Self:
+        self._entered = True
         await self.store.open()
         if self._tail:
             await self.store.watch()
@@ -134,6 +135,10 @@ class EventBus:
             errors=self.observer_errors,
         )
         self._observers += (observer,)
+        if self._tail and not self._entered:
+            with contextlib.suppress(RuntimeError):  # no loop yet; `async with` will start it
+                asyncio.get_running_loop()
+                self.background.start(self.store.watch())
 
     async def remove_observer(self, callback: Callback) -> None:
         """Stop calling `callback`. What it has not seen yet is dropped."""

@@ -8,6 +8,7 @@ import pytest
 from runlens_stream import EventBus, LocalEventStore, aggregate_metrics
 from tests.support.logs import FAILURE, append, line, stored
 from tests.support.servers import environment, run_command
+from tests.support.waiting import eventually
 
 VIEWS = (
     "llm_events",
@@ -105,6 +106,11 @@ async def test_a_crash_at_any_step_is_made_good_by_the_next_bus(root, crash_at, 
         == len(derived(root / "run")["runtime/agent_trace.jsonl"].splitlines())
         == 2 + late
     )
+
+
+async def test_a_server_finalizes_for_an_agent_that_died_first(url, root):
+    assert subprocess.call([sys.executable, "-c", CRASH, root, "0"], env=environment()) == 9
+    await eventually((root / "run/manifest.json").exists)
 
 
 async def test_another_writers_run_is_finalized_only_into_another_folder(bus, root, tmp_path):

@@ -101,6 +101,27 @@ async def test_tailing_observers_hear_only_what_is_new(root):
     assert [event.sequence for event in heard] == [4, 5]
 
 
+async def test_a_tailing_bus_that_starts_while_publishing_repeats_nothing(root):
+    bus, heard = EventBus(LocalEventStore(root), tail=True), []
+    bus.add_observer(lambda event: heard.append(event.sequence))
+    for _ in range(50):
+        await bus.publish("run", "note")
+    append(root, line(51))
+    await eventually(lambda: 51 in heard)
+    await bus.close()
+    assert heard == list(range(1, 52))
+
+
+async def test_an_unreadable_run_is_logged_once_and_hides_no_other(api, root, caplog):
+    append(root, line(1))
+    (root / "broken").mkdir()
+    (root / "broken/events.jsonl.gz").write_bytes(b"not gzip")
+    for _ in range(3):
+        assert "not a whole gzip file" in (await api.get("/api/runs/broken/events")).text
+    assert [run["run_id"] for run in (await api.get("/api/runs")).json()["runs"]] == ["run"]
+    assert caplog.text.count("cannot read run") == 1
+
+
 def rename(path):
     path.rename(f"{path}.1")
 

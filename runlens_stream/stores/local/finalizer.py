@@ -15,7 +15,7 @@ from runlens_stream.events.limits import KIB
 from runlens_stream.explain.derived import STAMP, DerivedFiles, Stamp
 from runlens_stream.explain.documents import our_manifest
 from runlens_stream.stores.base import Change
-from runlens_stream.stores.local.layout import is_ours, list_run_ids, locate
+from runlens_stream.stores.local.layout import MARKER, is_ours, list_run_ids, locate
 from runlens_stream.stores.local.lines import RewrittenError
 from runlens_stream.stores.local.log import RunLog
 from runlens_stream.stores.local.tracker import Tracker
@@ -28,6 +28,7 @@ _ENDING = re.compile(rb'"run\.(?:completed|failed)"')
 _TAIL_BYTES = 640 * KIB  # holds the largest event
 # Finalizing reads the whole run, so a stream of late events gets a share of the time, not all.
 _REST_FACTOR = 4
+_OTHERS_GRACE_SECONDS = 2
 
 
 def finalize_in_place(log: RunLog, sync: bool) -> list[str] | None:
@@ -50,9 +51,11 @@ def finalize_in_place(log: RunLog, sync: bool) -> list[str] | None:
         os.close(lock)
 
 
-def _may_be_unfinalized(folder: Path) -> bool:
+def _may_be_unfinalized(path: str) -> bool:
     """A guess from `stat` and the log's end, cheap enough to make for every run at start-up."""
-    if not is_ours(folder) or not (signature := locate(str(folder))):
+    if not os.path.exists(f"{path}/{MARKER}"):
+        return False
+    if not is_ours(folder := Path(path)) or not (signature := locate(path)):
         return False
     if (folder / STAMP).exists():
         return Stamp.read(folder).log_size != signature.size
@@ -70,19 +73,24 @@ class Finalizer:
         self._fsync = fsync
         self._due: dict[str, None] = {}
         self._tasks = Tasks()
+        self._finished_by_others: set[str] = set()
         self._working = False
         self._has_looked = False
         self._hurry = asyncio.Event()
 
     def on_change(self, change: Change) -> None:
-        # Another process finalizes what it writes, unless it dies first.
         if change.finished and change.own:
             self._add(change.run_id)
+        elif change.finished and self._has_looked:
+            # Another process finalizes what it writes, unless it dies first.
+            if not self._finished_by_others:
+                self._tasks.start(self._look_after_others())
+            self._finished_by_others.add(change.run_id)
 
     def look_for_unfinalized(self) -> None:
         if not self._has_looked:
             self._has_looked = True
-            self._tasks.start(self._look())
+            self._tasks.start(self._look(None))
 
     async def wait(self) -> None:
         self._hurry.set()
@@ -104,12 +112,16 @@ class Finalizer:
     async def close(self) -> None:
         await self._tasks.cancel()
 
-    async def _look(self) -> None:
+    async def _look_after_others(self) -> None:
+        await wait_until(self._hurry, _OTHERS_GRACE_SECONDS)
+        run_ids, self._finished_by_others = self._finished_by_others, set()
+        await self._look(run_ids)
+
+    async def _look(self, run_ids: set[str] | None) -> None:
         def find() -> list[str]:
+            candidates = list_run_ids(self._root) if run_ids is None else run_ids
             return [
-                run_id
-                for run_id in list_run_ids(self._root)
-                if _may_be_unfinalized(self._root / run_id)
+                run_id for run_id in candidates if _may_be_unfinalized(f"{self._root}/{run_id}")
             ]
 
         with contextlib.suppress(OSError):  # a root that cannot be listed fails elsewhere, aloud

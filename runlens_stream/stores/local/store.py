@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
 import math
 import os
 from collections.abc import Callable, Iterable, Sequence
@@ -34,8 +33,6 @@ from runlens_stream.stores.local.tracker import UNSEEN, Tracker
 from runlens_stream.stores.local.watcher import Notifier, Watcher, notify_with_watchfiles
 from runlens_stream.tasks import Tasks, wait_until
 from runlens_stream.workers import Workers
-
-logger = logging.getLogger("runlens_stream")
 
 STATE_FOLDER = ".runlens"
 _READ_ATTEMPTS = 5
@@ -97,8 +94,6 @@ class LocalEventStore(EventStore):
     def append(
         self, run_id: str, drafts: Sequence[Draft]
     ) -> asyncio.Future[list[ObservabilityEvent]]:
-        if self._watcher:
-            self._watcher.note_own_write(run_id)
         return self._tracker.append(run_id, drafts)
 
     async def read(self, run_id: str, after: Position) -> Page:
@@ -156,12 +151,13 @@ class LocalEventStore(EventStore):
         if self._watcher is None:
             loop = asyncio.get_running_loop()
 
-            def on_change(run_ids: list[str]) -> None:
+            def on_news(run_ids: list[str]) -> None:
                 with contextlib.suppress(RuntimeError):  # the loop has closed
                     loop.call_soon_threadsafe(self._on_outside_change, run_ids)
 
-            self._watcher = Watcher(self.root, self._seen, on_change, self._notifier)
+            self._watcher = Watcher(self.root, self._seen, on_news, self._notifier)
             self._watcher.start(found)
+            self.add_listener(self._watcher.on_change)
 
     async def footprints(self) -> list[Footprint]:
         await self.wait_until_indexed()
@@ -266,10 +262,8 @@ class LocalEventStore(EventStore):
 
     async def _look_at(self, run_ids: Iterable[str]) -> None:
         for run_id in run_ids:
-            try:
+            with contextlib.suppress(RunLensError):  # the tracker has logged it
                 await self._tracker.look(run_id)
-            except RunLensError as error:
-                logger.warning("cannot read run %r: %s", run_id, error)
 
     async def _settle(self) -> None:
         """Make the index show what a caller has just written, by hand too."""

@@ -45,6 +45,7 @@ class _Run:
     wanted: bool = False
     busy: bool = False
     fresh: bool = True
+    complaint: str | None = None
 
 
 class Tracker:
@@ -79,6 +80,12 @@ class Tracker:
     ) -> None:
         """Start to feed `index`, and to announce what lies past `announced`."""
         self._index, self._announced, self.seen = index, announced, seen
+        # What we appended while the root was being surveyed is announced already.
+        for run_id, run in self._runs.items():
+            ours, surveyed = run.log.scan.signature, announced.get(run_id)
+            is_newer = isinstance(surveyed, Signature) and ours and ours.size > surveyed.size
+            if ours and (surveyed is None or is_newer):
+                announced[run_id] = run.log.head
 
     def append(
         self, run_id: str, drafts: Sequence[Draft]
@@ -129,18 +136,18 @@ class Tracker:
         self, run_id: str, run: _Run, appends: list[Append], lookers: list[asyncio.Future[RunLog]]
     ) -> None:
         log, changes = run.log, list[Change]()
-        scan, before, following = log.scan, log.head, self._index is not None
-        suspect = log.suspect
-        announced = self._announced.get(run_id, START) if following else None
+        scan, before, suspect = log.scan, log.head, log.suspect
+        announced = self._announced.get(run_id, START) if self._index else None
         looked: RunLog | Exception = log
         try:
             outcomes = await self._workers.run(self._step, run, appends, announced, changes)
         except Exception as error:  # noqa: BLE001 - every waiting caller is told
             looked = _explain(error)
             outcomes = [looked] * len(appends)
-            if not (appends or lookers or self._closing.is_set()):
+            if str(looked) != run.complaint and not self._closing.is_set():
+                run.complaint = str(looked)  # the sweep tries again and again; say it once
                 logger.warning("cannot read run %r: %s", run_id, looked)
-        if following:
+        if self._index:
             if changes or not isinstance(looked, Exception):
                 self._announced[run_id] = log.head
                 if suspect or log.scan.signature != self.seen.get(run_id):

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from runlens_stream.events.model import is_run_id
+from runlens_stream.stores.base import Change
 from runlens_stream.stores.local.layout import Signature, list_run_ids, locate
 
 logger = logging.getLogger("runlens_stream")
@@ -49,18 +50,18 @@ def notify_with_watchfiles(folders: list[str], stop: threading.Event) -> Iterato
 
 
 class Watcher:
-    """Calls `on_change`, from its threads, with runs whose file is not as `seen` has it."""
+    """Calls `on_news`, from its threads, with runs whose file is not as `seen` has it."""
 
     def __init__(
         self,
         root: Path,
         seen: Callable[[str], Signature | None],
-        on_change: Callable[[list[str]], None],
+        on_news: Callable[[list[str]], None],
         notifier: Notifier,
     ) -> None:
         self._root = root
         self._seen = seen
-        self._on_change = on_change
+        self._on_news = on_news
         self._notifier = notifier
         self._stop = threading.Event()
         self._lock = threading.Lock()
@@ -99,9 +100,12 @@ class Watcher:
             if len(self._wanted) > _WATCHED_RUNS:
                 del self._wanted[next(iter(self._wanted))]
 
-    def note_own_write(self, run_id: str) -> None:
+    def on_change(self, change: Change) -> None:
         with self._lock:
-            self._own_writes[run_id] += 1
+            if change.own:
+                self._own_writes[change.run_id] += 1
+            if change.finished:  # late events are rare, so the sweep need not hurry for them
+                self._recent.pop(change.run_id, None)
 
     def news(self) -> list[str]:
         """Runs that came or went and have not been looked at."""
@@ -130,7 +134,7 @@ class Watcher:
 
     def _check(self, run_ids: Iterable[str]) -> None:
         if changed := self._differing(run_ids):
-            self._on_change(changed)
+            self._on_news(changed)
 
     def _sweep(self) -> None:
         turn: deque[str] = deque()
