@@ -17,6 +17,8 @@ from runlens_stream.explain.diagnosis import Diagnosis, diagnose
 from runlens_stream.explain.documents import MANIFEST, Manifest, Scope, our_manifest, their_manifest
 from runlens_stream.explain.facts import Facts
 from runlens_stream.explain.metrics import Metrics
+from runlens_stream.explain.plot import Plot, plot_calls
+from runlens_stream.explain.waterfall import Selection, Waterfall, Window, waterfall
 from runlens_stream.queries import find_run, read_run, run_status
 from runlens_stream.stores.base import EventStore, RunInfo
 from runlens_stream.stores.local.layout import is_ours
@@ -105,6 +107,16 @@ class Analyst:
 
         return await self._ask(run_id, answer)
 
+    async def waterfall(self, run_id: str, selection: Selection, window: Window) -> Waterfall:
+        return await self._ask(
+            run_id,
+            lambda _, facts: waterfall(facts.tree, selection, window),
+            scans=selection != Selection(),
+        )
+
+    async def plot(self, run_id: str) -> Plot:
+        return await self._ask(run_id, lambda _, facts: plot_calls(facts.tree), scans=True)
+
     async def manifest(self, run_id: str, scope: Scope) -> tuple[Path, Manifest]:
         run = await find_run(self._store, run_id, whole=True)
         folder, manifest = await self._workers.run(
@@ -113,7 +125,10 @@ class Analyst:
         manifest.status = run_status(run, self._stall_after)
         return folder, manifest
 
-    async def _ask(self, run_id: str, answer: Callable[[RunInfo, Facts], Answer]) -> Answer:
+    async def _ask(
+        self, run_id: str, answer: Callable[[RunInfo, Facts], Answer], *, scans: bool = False
+    ) -> Answer:
+        """An answer that `scans` every call is made in a thread, so that streams do not wait."""
         await find_run(self._store, run_id, whole=True)
         folded = self._folded[run_id] = self._folded.pop(run_id, _Folded())
         async with folded.lock:
@@ -124,6 +139,8 @@ class Analyst:
                 folded.facts, folded.position = Facts(), START
                 await self._fold(run := await find_run(self._store, run_id, whole=True), folded)
             self._forget_oldest()
+            if scans:
+                return await self._workers.run(answer, run, folded.facts)
             return answer(run, folded.facts)
 
     async def _fold(self, run: RunInfo, folded: _Folded) -> None:

@@ -4,8 +4,10 @@ An event joins the call of its parent. Without a usable parent it joins by `call
 Any `x.requested` or `x.started` opens a call, so nested agents and a user's own steps fold too.
 """
 
-from bisect import bisect_right
+from bisect import bisect_right, insort
 from datetime import datetime
+from itertools import islice
+from operator import attrgetter
 from typing import Literal
 
 from pydantic import BaseModel, Field
@@ -21,12 +23,18 @@ _ENDINGS: dict[str, Status] = {
     "failed": "failed",
     "blocked": "blocked",
 }
+_BAD_NEWS = ("failed", "blocked", "denied", "rejected")
 _OPENINGS = ("requested", "started")
 _NAME_KEYS = ("tool_name", "hook_name", "model", "agent_name", "name", "strategy")
 _INSTANT_KEYS = ("to_state", "path", "skill_name", *_NAME_KEYS)
 _ERROR_KEYS = ("error_message", "reason", "error_code")
 _LISTED_STEPS = 50
 _TEXT_CHARACTERS = 300
+_DETAIL_CHARACTERS = 120
+_DETAIL_KEYS = 4
+_NESTED_LEVELS = 16  # or a chain of parents would make every path as long as the run
+
+by_path = attrgetter("path")
 
 
 class SpanEvent(BaseModel):
@@ -67,11 +75,19 @@ def text_of(data: Fields, keys: tuple[str, ...]) -> str | None:
     return None
 
 
+def _detail(value: object) -> str | None:
+    """The start of some arguments or data, on one line."""
+    if isinstance(value, dict):
+        pairs = islice(value.items(), _DETAIL_KEYS)
+        value = "  ".join(f"{key}={item}"[:_DETAIL_CHARACTERS] for key, item in pairs)
+    return str(value)[:_DETAIL_CHARACTERS] if value else None
+
+
 class Call:
     __slots__ = (
         *("arguments", "call_id", "depth", "duration_ms", "end_sequence", "ended_at", "error"),
         *("index", "kind", "name", "orphan", "parent", "span_id", "started_at", "status", "steps"),
-        "tokens",
+        *("children", "detail", "path", "tokens"),
     )
 
     def __init__(self, index: int, kind: str, event: Fields, parent: "Call | None") -> None:
@@ -81,6 +97,12 @@ class Call:
         self.started_at: str = event["timestamp"]
         self.parent = parent
         self.depth: int = parent.depth + 1 if parent else 0
+        # The indexes of its ancestors and its own. Sorting by them puts a call under its parent.
+        self.path: tuple[int, ...] = (
+            (*parent.path[: _NESTED_LEVELS - 1], index) if parent else (index,)
+        )
+        self.children = 0
+        self.detail: str | None = None
         self.orphan = parent is None and event["parent_event_id"] is not None
         self.status: Status = "open"
         self.steps: list[tuple[int, str]] = []
@@ -97,14 +119,24 @@ class Call:
     def start_sequence(self) -> int:
         return self.steps[0][0]
 
+    @property
+    def went_wrong(self) -> bool:
+        if self.status == "instant":
+            return self.steps[0][1].endswith(_BAD_NEWS)
+        return self.status not in ("open", "succeeded")
+
+    @property
+    def took_ms(self) -> float | None:
+        """The reported duration or, failing that, the time between its first and last event."""
+        if self.duration_ms is None and self.ended_at and len(self.steps) > 1:
+            return max(0, seconds_between(self.started_at, self.ended_at) * 1000)
+        return self.duration_ms
+
     def span(self) -> Span:
-        duration = self.duration_ms
-        if duration is None and self.ended_at and len(self.steps) > 1:
-            duration = max(0, seconds_between(self.started_at, self.ended_at) * 1000)
         return Span(
             **{name: getattr(self, name) for name in _COPIED},
             parent_span_id=self.parent.span_id if self.parent else None,
-            duration_ms=duration,
+            duration_ms=self.took_ms,
             input_tokens=self.tokens[0],
             output_tokens=self.tokens[1],
             events=[SpanEvent(sequence=n, event_type=kind) for n, kind in self.steps],
@@ -124,6 +156,7 @@ def seconds_between(earlier: str, later: str) -> float:
 class CallTree:
     def __init__(self) -> None:
         self.calls: list[Call] = []
+        self.nested: list[Call] = []  # the same calls, each under its parent
         self.open: dict[Call, None] = {}
         self._by_event: dict[str, Call] = {}
         self._by_sequence: list[Call] = []
@@ -146,7 +179,8 @@ class CallTree:
             call = Call(len(self.calls), "event", event, parent)
             call.status, call.duration_ms = "instant", event["duration_ms"]
             call.name, call.error = text_of(data, _INSTANT_KEYS), text_of(data, _ERROR_KEYS)
-            self.calls.append(call)
+            call.detail = None if call.name else _detail(data)
+            self._place(call)
         elif action in _ENDINGS or action == "denied":
             self._close(call, _ENDINGS.get(action, "denied"), event)
         if len(call.steps) == _LISTED_STEPS:
@@ -184,13 +218,22 @@ class CallTree:
         call.orphan |= is_ending
         if (arguments := data.get("arguments_digest") or data.get("arguments")) is not None:
             call.arguments = hash(repr(arguments))
-        self.calls.append(call)
+        call.detail = _detail(data.get("arguments"))
+        self._place(call)
         self.open[call] = None
         siblings = self._joinable.setdefault(_key(call), {})
         if call_id and siblings and next(iter(siblings)).status == "denied":
             siblings.clear()
         siblings[call] = None
         return call
+
+    def _place(self, call: Call) -> None:
+        self.calls.append(call)
+        if call.parent:
+            self.calls[call.path[-2]].children += 1
+            insort(self.nested, call, key=by_path)
+        else:
+            self.nested.append(call)
 
     def _close(self, call: Call, status: Status, event: Fields) -> None:
         data = event["data"]

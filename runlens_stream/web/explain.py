@@ -1,4 +1,4 @@
-"""What is derived from a run's events: metrics, trace, diagnosis and search."""
+"""What is derived from a run's events: metrics, trace, waterfall, plot, diagnosis and search."""
 
 from typing import Any, Literal
 
@@ -11,6 +11,8 @@ from runlens_stream.events.model import ObservabilityEvent
 from runlens_stream.explain.diagnosis import Diagnosis
 from runlens_stream.explain.legacy import read_legacy_trace
 from runlens_stream.explain.metrics import Metrics
+from runlens_stream.explain.plot import Plot
+from runlens_stream.explain.waterfall import Selection, Waterfall, Window
 from runlens_stream.queries import find_run, page_events
 from runlens_stream.web.context import Context
 from runlens_stream.web.endpoints import Count, Endpoint, NoQuery, TypesQuery, events_response
@@ -31,6 +33,19 @@ class Trace(BaseModel):
     events: list[dict[str, Any]]
     next_sequence: int
     has_more: bool
+
+
+class WaterfallQuery(TypesQuery):
+    failures: bool = Field(False, description="Only what failed, was blocked or was refused.")
+    text: str = Field("", max_length=1000, description="Part of a name, arguments, error or type.")
+    collapsed: str = Field(
+        "",
+        pattern=r"^([0-9]{1,16}(,[0-9]{1,16})*)?$",
+        description="Comma-separated `index` of the spans whose descendants are left out.",
+    )
+    offset: Count | None = Field(None, description="The first row. Without it, the last rows.")
+    at_sequence: Count | None = Field(None, description="The rows around this event's call.")
+    limit: int = Field(200, ge=1, le=1000)
 
 
 class SearchQuery(TypesQuery):
@@ -95,6 +110,21 @@ async def read_trace(context: Context, request: Request, query: TraceQuery) -> R
     )
 
 
+async def read_waterfall(context: Context, request: Request, query: WaterfallQuery) -> Waterfall:
+    """A window on the run's calls, each under its parent, as the dashboard draws them."""
+    collapsed = frozenset(int(index) for index in query.collapsed.split(",") if index)
+    return await context.analyst.waterfall(
+        request.path_params["run_id"],
+        Selection(query.types, query.failures, query.text, collapsed),
+        Window(query.limit, query.offset, query.at_sequence),
+    )
+
+
+async def read_plot(context: Context, request: Request, _: NoQuery) -> Plot:
+    """Tokens and call times over the run, in a bounded number of points."""
+    return await context.analyst.plot(request.path_params["run_id"])
+
+
 async def search(context: Context, _: Request, query: SearchQuery) -> Response:
     """Events of one run or of all, by words, type and time, newest first."""
     found = await context.searcher.search(
@@ -108,6 +138,8 @@ async def search(context: Context, _: Request, query: SearchQuery) -> Response:
 ENDPOINTS = (
     Endpoint("GET", "/api/runs/{run_id}/metrics", read_metrics, Metrics),
     Endpoint("GET", "/api/runs/{run_id}/trace", read_trace, Trace | SpanPage, TraceQuery),
+    Endpoint("GET", "/api/runs/{run_id}/waterfall", read_waterfall, Waterfall, WaterfallQuery),
+    Endpoint("GET", "/api/runs/{run_id}/plot", read_plot, Plot),
     Endpoint("GET", "/api/runs/{run_id}/diagnosis", read_diagnosis, Diagnosis),
     Endpoint("GET", "/api/search", search, SearchResults, SearchQuery),
 )
