@@ -1,11 +1,12 @@
 """The demo's agent: a process of its own that writes made-up runs at a watchable pace."""
 
 import asyncio
+import contextlib
 import itertools
 import json
 import random
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,7 @@ class Agent:
         self._calls = itertools.count(1)
         self._state = "created"
         self._context_tokens = 700
+        self._within: str | None = None
 
     async def emit(
         self, event_type: str, data: dict[str, Any], parent: str | None = None, took: float = 0
@@ -38,7 +40,7 @@ class Agent:
             event_type,
             data,
             source=event_type.partition(".")[0],
-            parent_event_id=parent,
+            parent_event_id=parent or self._within,
             duration_ms=round(seconds * 1000, 1) if took else None,
         )
         return event.event_id
@@ -62,11 +64,26 @@ class Agent:
         answer = {**_MODEL, "response_type": response_type, "usage": usage}
         await self.emit("llm.responded", answer, asked, took=1.2 + output_tokens / 400)
 
+    @contextlib.asynccontextmanager
+    async def nested(self, kind: str, data: dict[str, Any]) -> AsyncIterator[None]:
+        """The steps inside become children of one call."""
+        outer, self._within = self._within, await self.emit(f"{kind}.started", data)
+        yield
+        await self.emit(f"{kind}.completed", data)
+        self._within = outer
+
+    async def _request(self, tool: str, arguments: object) -> tuple[dict[str, str], str]:
+        call = {"tool_name": tool, "call_id": f"call_{next(self._calls)}"}
+        return call, await self.emit("tool.requested", {**call, "arguments": arguments})
+
+    async def be_refused(self, tool: str, reason: str, **arguments: object) -> None:
+        call, asked = await self._request(tool, arguments)
+        await self.emit("permission.denied", call | {"reason": reason}, asked)
+
     async def use(
         self, tool: str, took: float, error: str | None = None, **arguments: object
     ) -> str:
-        call = {"tool_name": tool, "call_id": f"call_{next(self._calls)}"}
-        asked = await self.emit("tool.requested", {**call, "arguments": arguments})
+        call, asked = await self._request(tool, arguments)
         await self.emit("permission.allowed", call | {"reason": "within the run's folder"}, asked)
         await self.emit("tool.started", call, asked)
         if error:
@@ -86,11 +103,10 @@ class Agent:
         await self.think(40)
         wrong = f"/home/someone/exports/{name}"
         await self.use("read_csv", 0.3, f"no such file: {wrong}", path=wrong)
-        strategy = {"strategy": "argument_correction"}
-        recovery = await self.emit("recovery.started", strategy | {"reason": "file_not_found"})
-        await self.think(45)
-        await self.use("read_csv", 0.8, path=f"input/{name}")
-        await self.emit("recovery.completed", strategy, recovery)
+        recovery = {"strategy": "argument_correction", "reason": "file_not_found"}
+        async with self.nested("recovery", recovery):
+            await self.think(45)
+            await self.use("read_csv", 0.8, path=f"input/{name}")
 
     async def finish(self, *required: str) -> None:
         await self.think(90, "content")
@@ -121,10 +137,12 @@ class Agent:
 
 async def release_notes(agent: Agent) -> None:
     await agent.start("Draft the release notes", "release_notes")
-    await agent.think(60)
-    await asyncio.gather(
-        agent.use("git_log", 1.2, since="v2.3.0"), agent.use("list_issues", 2.2, milestone="2.4")
-    )
+    async with agent.nested("agent", {"agent_name": "researcher"}):
+        await agent.think(60)
+        await asyncio.gather(
+            agent.use("git_log", 1.2, since="v2.3.0"),
+            agent.use("list_issues", 2.2, milestone="2.4"),
+        )
     await agent.think(620)
     await agent.write(
         "release_notes.md", "# 2.4\n\n- Exports resume after a break.\n- Search is faster.\n"
@@ -145,6 +163,7 @@ async def sales_summary(agent: Agent) -> None:
 async def feedback_report(agent: Agent) -> None:
     await agent.start("Analyze customer feedback", "feedback_analysis")
     await agent.read_after_a_wrong_path("feedback.csv")
+    await agent.be_refused("http_get", "no network access", url="https://example.com/reviews")
     await agent.think(700)
     await agent.write("feedback_analysis.json", json.dumps({"themes": ["slow export", "sign-in"]}))
     await agent.write(
