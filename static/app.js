@@ -1,26 +1,51 @@
-const runs = document.getElementById("runs");
-const events = document.getElementById("events");
-let source;
+// Assembles the page, and shows what the address names.
 
-function item(text) {
-  return Object.assign(document.createElement("li"), { textContent: text });
+import { Frame } from "./frame.js";
+import { AlertsPage } from "./pages/alerts.js";
+import { SearchPage } from "./pages/search.js";
+import { signInPage } from "./pages/sign-in.js";
+import { parseRoute } from "./routes.js";
+import { RunPage } from "./run/page.js";
+import { RunList } from "./runs/list.js";
+import { Visits } from "./runs/visits.js";
+import { access } from "./server/api.js";
+import { Connection } from "./server/connection.js";
+import { watchActivity } from "./server/doorbell.js";
+
+const connection = new Connection();
+const visits = new Visits();
+const runs = new RunList(visits);
+const frame = new Frame(connection, runs.element);
+let shown = { route: {}, page: null };
+
+function makePage(route) {
+  if (route.page === "run") return new RunPage(route.runId, connection, visits);
+  if (route.page === "search") return new SearchPage(route.text);
+  return route.page === "alerts" ? new AlertsPage() : null;
 }
 
-function show(runId) {
-  source?.close();
-  events.replaceChildren();
-  source = new EventSource(`api/runs/${encodeURIComponent(runId)}/stream`);
-  source.onmessage = (message) => events.append(item(JSON.parse(message.data).event_type));
+function navigate() {
+  const route = parseRoute(location.hash);
+  const isSameRun = route.page === "run" && route.runId === shown.route.runId;
+  if (!isSameRun) {
+    shown.page?.close();
+    shown = { route, page: makePage(route) };
+    frame.show(route, shown.page?.element);
+    runs.markOpen(route.runId);
+  }
+  if (route.page === "run") shown.page.select(route.sequence);
 }
 
-async function listRuns() {
-  const page = await (await fetch("api/runs")).json();
-  runs.replaceChildren(
-    ...page.runs.map((run) =>
-      Object.assign(item(`${run.run_id}: ${run.status}`), { onclick: () => show(run.run_id) }),
-    ),
-  );
+function askForToken() {
+  window.removeEventListener("hashchange", navigate);
+  connection.close();
+  for (const part of [shown.page, runs, frame]) part?.close();
+  document.body.replaceChildren(signInPage());
+  document.querySelector("input").focus();
 }
 
-listRuns();
-setInterval(listRuns, 1000);
+access.addEventListener("refused", askForToken, { once: true });
+window.addEventListener("hashchange", navigate);
+document.body.replaceChildren(frame.element);
+watchActivity(connection, () => runs.refresh());
+navigate();

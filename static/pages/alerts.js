@@ -1,0 +1,125 @@
+// Alerts with the state of their delivery, and the failures of observers.
+
+import { runLink } from "../routes.js";
+import { get, post } from "../server/api.js";
+import { Refresher } from "../server/refresher.js";
+import { Choice } from "../view/controls.js";
+import { el, fill, update } from "../view/dom.js";
+import { formatClock, formatCount, formatMoment, sentence } from "../view/format.js";
+import { statusBadge } from "../view/icons.js";
+
+const PAGE = 100;
+const POLL_MS = 2000; // deliveries are not events, so no stream announces them
+const STATUSES = { "": "All", failed: "Failed", pending: "Pending", delivered: "Delivered" };
+
+/** As a label: empty when there is none. */
+export async function countUndelivered() {
+  const { alerts, next_cursor } = await get("api/alerts", { status: "failed", limit: 9 });
+  return alerts.length ? `${alerts.length}${next_cursor ? "+" : ""} failed` : "";
+}
+
+export class AlertsPage {
+  #wanted = PAGE;
+  #status = new Choice("Delivery", STATUSES, () => this.#loading.request());
+  #alerts = el("div.card.alerts");
+  #errors = el("div.card.observer-errors");
+  #failure = el("p.failure", { role: "alert" });
+  #loading = new Refresher(() => Promise.all([this.#loadAlerts(), this.#loadErrors()]), {
+    every: POLL_MS,
+  });
+
+  constructor() {
+    this.element = el(
+      "div.sheet",
+      el("header", el("h1", "Alerts"), this.#status.element),
+      this.#failure,
+      this.#alerts,
+      el("header", el("h2", "Observer errors")),
+      this.#errors,
+    );
+    this.#loading.request();
+  }
+
+  close() {
+    this.#loading.stop();
+  }
+
+  async #loadAlerts() {
+    const status = this.#status.value;
+    const alerts = [];
+    let page = null;
+    do {
+      page = await get("api/alerts", { status, limit: PAGE, cursor: page?.next_cursor });
+      alerts.push(...page.alerts);
+    } while (page.next_cursor && alerts.length < this.#wanted);
+    const none = status
+      ? `No ${status} alerts.`
+      : ["No alerts. ", el("code", "serve --webhook URL"), " sends one for each failed tool call."];
+    const more = el("button", { onclick: () => this.#showMore() }, "Show older alerts");
+    update(
+      this.#alerts,
+      alerts.length ? alerts.map((alert) => this.#alertView(alert)) : el("p.foot", none),
+      page.next_cursor && el("div.foot", more),
+    );
+  }
+
+  async #loadErrors() {
+    const errors = (await get("api/observer-errors")).observer_errors.toReversed();
+    update(this.#errors, errors.length ? errors.map(errorView) : el("p.foot", "None has failed."));
+  }
+
+  #showMore() {
+    this.#wanted += PAGE;
+    this.#loading.request();
+  }
+
+  #alertView(alert) {
+    const facts = [
+      `${alert.rule} → ${alert.destination}`,
+      formatCount(alert.attempts, "attempt"),
+      alert.suppressed > 0 && `${alert.suppressed} more held back`,
+      alert.status === "pending" &&
+        alert.next_attempt_at &&
+        `next at ${formatClock(alert.next_attempt_at)}`,
+    ];
+    const resend = { "data-alert": alert.id, onclick: () => this.#resend(alert.id) };
+    return el(
+      "article.entry",
+      statusBadge(alert.status),
+      el(
+        "div",
+        el("a", { href: runLink(alert.run_id, alert.sequence) }, alert.summary),
+        el("p.muted", facts.filter(Boolean).join(" · ")),
+        alert.last_error && el("p.failure", alert.last_error),
+      ),
+      el("time", formatMoment(alert.created_at)),
+      alert.status !== "pending" && el("button", resend, "Resend"),
+    );
+  }
+
+  async #resend(id) {
+    try {
+      await post(`api/alerts/${encodeURIComponent(id)}/retry`);
+      fill(this.#failure);
+    } catch (error) {
+      fill(this.#failure, sentence(`it was not resent: ${error.message}`));
+    }
+    this.#loading.request();
+  }
+}
+
+function errorView({ observer, run_id, event_id, error, timestamp }) {
+  const isOfRun = run_id && run_id !== "*";
+  return el(
+    "article.entry",
+    statusBadge("failed"),
+    el(
+      "div",
+      el("strong", observer),
+      el("p.failure", error),
+      isOfRun &&
+        el("p.muted", el("a", { href: runLink(run_id) }, run_id), event_id && ` · ${event_id}`),
+    ),
+    el("time", formatMoment(timestamp)),
+  );
+}

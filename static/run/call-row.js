@@ -1,0 +1,61 @@
+// One call in the waterfall. TimeScale places its bar and runs its timer.
+
+import { el } from "../view/dom.js";
+import { domainOf, isFailure } from "../view/events.js";
+import { formatShort } from "../view/format.js";
+import { icon } from "../view/icons.js";
+
+const DEEPEST_INDENT = 8;
+const RULINGS = {
+  "permission.evaluated": ["waiting", "asked"],
+  "permission.allowed": ["check", "allowed"],
+  "permission.denied": ["denied", "denied"],
+};
+
+export function hasGoneWrong(span) {
+  return isFailure(span.status === "instant" ? span.events[0].event_type : span.status);
+}
+
+export function kindLabel(span) {
+  return span.kind === "llm" ? "model" : span.kind;
+}
+
+export function callRow(row) {
+  const isInstant = row.status === "instant";
+  const status = isInstant && hasGoneWrong(row) ? "failed" : row.status;
+  const type = row.events[0].event_type;
+  const label = el(
+    "span.label",
+    el("span.fold", { "data-collapsed": row.isCollapsed }, row.children > 0 && icon("chevron")),
+    el("span.state", { role: "img", "aria-label": status, title: status }, icon(status)),
+    isInstant ? el("span.instant", type) : el("span.kind", kindLabel(row)),
+    row.name && el("span.name", row.name),
+    !isInstant && ruling(row),
+    row.isCollapsed && el("span.tag", `${row.children} inside`),
+    row.orphan && el("span.tag", { title: "Its parent or its start is not in this run" }, "orphan"),
+    el("span.summary", { title: detail(row) }, detail(row)),
+  );
+  label.style.setProperty("--depth", Math.min(row.depth, DEEPEST_INDENT));
+  const attributes = {
+    "data-sequence": row.start_sequence,
+    "data-kind": isInstant ? domainOf(type) : row.kind,
+    "data-status": status,
+    "data-wrong": hasGoneWrong(row),
+    "data-instant": isInstant,
+  };
+  return el("div.row.call", attributes, label, el("span.took"), el("span.track", el("span.span")));
+}
+
+function ruling({ events }) {
+  const last = events.findLast((event) => Object.hasOwn(RULINGS, event.event_type));
+  if (!last) return null;
+  const [shape, word] = RULINGS[last.event_type];
+  const attributes = { title: `Permission ${word}`, "data-ruling": word };
+  return el("span.tag.ruling", attributes, icon(shape), word);
+}
+
+function detail({ error, detail, input_tokens, output_tokens }) {
+  if (error) return error;
+  if (input_tokens === null && output_tokens === null) return detail;
+  return `${formatShort(input_tokens)} in, ${formatShort(output_tokens)} out`;
+}

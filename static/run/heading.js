@@ -1,0 +1,40 @@
+// A run's name and status, and whether its timeline is whole.
+
+import { runBadge, runDuration } from "../runs/row.js";
+import { el } from "../view/dom.js";
+import { formatCount, formatMoment, formatNumber } from "../view/format.js";
+import { icon } from "../view/icons.js";
+
+export function heading(runId, run) {
+  if (!run) return el("div.naming", el("h1", runId));
+  const facts = [
+    run.name && runId,
+    run.plugin && [run.plugin, run.plugin_version].filter(Boolean).join(" "),
+    run.started_at && formatMoment(run.started_at),
+    run.started_at && runDuration(run),
+  ];
+  return [
+    el(
+      "div.naming",
+      el("h1", run.name ?? runId),
+      runBadge(run),
+      el("p.muted", facts.filter(Boolean).join(" · ")),
+    ),
+    !run.legacy && wholeness(run),
+  ];
+}
+
+function wholeness({ first_problem, problem_count, event_count, last_sequence }) {
+  if (first_problem) {
+    const [events, problems] = [
+      formatCount(event_count, "valid event"),
+      formatCount(problem_count, "problem"),
+    ];
+    const text = `Not whole: ${events}, ${problems}`;
+    return el("p.wholeness", { "data-status": "corrupt" }, icon("corrupt"), text);
+  }
+  const text = `Events 1 to ${formatNumber(last_sequence)}, none missing`;
+  return (
+    last_sequence > 0 && el("p.wholeness", { "data-status": "completed" }, icon("whole"), text)
+  );
+}

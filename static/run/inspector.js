@@ -1,0 +1,116 @@
+// The panel with one event's full JSON, and the other events of its call.
+
+import { runLink } from "../routes.js";
+import { get, nullIf, runPath } from "../server/api.js";
+import { Refresher } from "../server/refresher.js";
+import { copyButton } from "../view/copy.js";
+import { el, fill, update } from "../view/dom.js";
+import { eventType } from "../view/events.js";
+import { formatDuration, formatNumber, sentence } from "../view/format.js";
+import { iconButton, statusBadge } from "../view/icons.js";
+import { jsonText, jsonView, keepDigits } from "../view/json.js";
+import { kindLabel } from "./call-row.js";
+
+export class Inspector {
+  #runId;
+  #sequence = null;
+  #event = null;
+  #span = null;
+  #title = el("h2");
+  #call = el("section.call-steps");
+  #json = el("div.event-json");
+  #loadingEvent = new Refresher(() => this.#loadEvent(), {
+    onError: (error) => fill(this.#json, el("p.foot", sentence(error.message))),
+  });
+  // Apart, because a large run's calls take longer than its events.
+  #loadingCall = new Refresher(() => this.#loadCall());
+
+  constructor(runId, onClose) {
+    this.#runId = runId;
+    const header = el(
+      "header",
+      this.#title,
+      copyButton("link", "Copy the link to this event", () => location.href),
+      copyButton("copy", "Copy the JSON", () => jsonText(this.#event)),
+      iconButton("close", "Close", onClose),
+    );
+    const attributes = { "aria-label": "Event", hidden: true };
+    this.element = el("aside.inspector", attributes, header, this.#call, this.#json);
+  }
+
+  show(sequence) {
+    this.#sequence = sequence;
+    this.#event = null;
+    this.element.hidden = !sequence;
+    if (!sequence) return;
+    fill(this.#title, `Event ${formatNumber(sequence)}`);
+    fill(this.#json);
+    if (!this.#span?.events.some((step) => step.sequence === sequence)) this.#span = null;
+    this.#drawCall();
+    this.#loadingEvent.request();
+  }
+
+  /** A link may be ahead of the run, and an open call goes on. */
+  setRun(run) {
+    if (!this.#sequence) return;
+    if (!this.#event && run.last_sequence >= this.#sequence) this.#loadingEvent.request();
+    else if (this.#span?.status === "open") this.#loadingCall.request();
+  }
+
+  close() {
+    this.#loadingEvent.stop();
+    this.#loadingCall.stop();
+  }
+
+  async #loadEvent() {
+    const sequence = this.#sequence;
+    if (!sequence || this.#event) return;
+    const window = { after_sequence: sequence - 1, limit: 1, allow_partial: true };
+    const page = await get(runPath(this.#runId, "events"), window, keepDigits).catch(nullIf(404));
+    if (sequence !== this.#sequence) return;
+    this.#event = page?.events.find((event) => event.sequence === sequence);
+    if (!this.#event) {
+      fill(this.#json, el("p.foot", "The run has no such event."));
+      return;
+    }
+    fill(this.#title, eventType(this.#event.event_type), el("span.muted", `#${sequence}`));
+    fill(this.#json, jsonView(this.#event));
+    this.#loadingCall.request();
+  }
+
+  async #loadCall() {
+    const sequence = this.#sequence;
+    if (!sequence) return;
+    const window = { view: "tree", at_sequence: sequence, limit: 1 };
+    const page = await get(runPath(this.#runId, "trace"), window).catch(nullIf(409));
+    if (sequence !== this.#sequence) return;
+    this.#span = page?.spans[0];
+    this.#drawCall();
+  }
+
+  #drawCall() {
+    const span = this.#span;
+    if (!span || span.status === "instant") {
+      fill(this.#call);
+      return;
+    }
+    const steps = span.events.map(({ sequence, event_type }) => {
+      const href = runLink(this.#runId, sequence);
+      const attributes = { href, "aria-current": sequence === this.#sequence && "true" };
+      return el("a", attributes, eventType(event_type), el("span.muted", `#${sequence}`));
+    });
+    update(
+      this.#call,
+      el(
+        "h3",
+        { "data-kind": span.kind },
+        el("span.kind", kindLabel(span)),
+        el("span.name", span.name),
+        span.duration_ms !== null && el("span.muted", formatDuration(span.duration_ms)),
+        statusBadge(span.status),
+      ),
+      span.error && el("p.failure", span.error),
+      el("nav", { "aria-label": "Events of this call" }, steps),
+    );
+  }
+}

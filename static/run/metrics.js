@@ -1,0 +1,31 @@
+// A run's counts. Bad news is named only when there is some.
+
+import { el } from "../view/dom.js";
+import { formatDuration, formatNumber, formatShort } from "../view/format.js";
+
+export function metricsView(metrics) {
+  const { token_usage: tokens, tool_calls: tools, artifacts } = metrics;
+  const timeIn = (...types) => {
+    const known = types.map((type) => metrics.duration_ms_by_event_type[type]).filter(Boolean);
+    return known.length > 0 && formatDuration(known.reduce((sum, ms) => sum + ms));
+  };
+  const split = `${formatShort(tokens.input_tokens)} in, ${formatShort(tokens.output_tokens)} out`;
+  const refusals = [bad(metrics.permission_denials, "denied"), bad(metrics.hook_blocks, "blocked")];
+  return [
+    tile("Tokens", tokens.total_tokens, tokens.total_tokens !== null && split),
+    tile("Model calls", metrics.llm_calls, timeIn("llm.responded", "llm.failed")),
+    tile("Tool calls", tools.requested, bad(tools.failed, "failed") || timeIn("tool.completed")),
+    tile("Refusals", metrics.permission_denials + metrics.hook_blocks, refusals),
+    tile("Recoveries", metrics.recovery_attempts),
+    tile("Artifacts", artifacts.created, bad(artifacts.rejected, "rejected")),
+  ];
+}
+
+function tile(name, number, note) {
+  const figure = el("dd", { title: formatNumber(number) }, formatShort(number));
+  return el("div", el("dt", name), figure, el("dd.note", note));
+}
+
+function bad(number, word) {
+  return number > 0 && el("span.failure", `${formatShort(number)} ${word} `);
+}

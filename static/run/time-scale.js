@@ -1,0 +1,57 @@
+// The waterfall's time axis, and each call's place on it.
+
+import { isLive, runNow } from "../server/clock.js";
+import { el, setText, update } from "../view/dom.js";
+import { formatDuration } from "../view/format.js";
+
+const TICKS = 4;
+
+export class TimeScale {
+  element = el("span.axis");
+  /** Whether a timer was running among the rows last placed. */
+  isMoving = false;
+  run;
+
+  /** Places the `drawn` rows on a scale that fits the spans in `fitted`. */
+  place(drawn, fitted) {
+    const now = runNow(this.run);
+    const extents = fitted.map((span) => extent(span, now));
+    const start = Math.min(...extents.map(([from]) => from));
+    const length = Math.max(1, ...extents.map(([, to]) => to - start));
+    for (const { row, element } of drawn) {
+      const [from, to] = extent(row, now);
+      const { style } = element.lastChild.firstChild;
+      style.left = `${((from - start) / length) * 100}%`;
+      style.width = `${((to - from) / length) * 100}%`;
+      this.#showTime(row, element, to - from);
+    }
+    this.isMoving = isLive(this.run) && fitted.some((span) => span.status === "open");
+    update(this.element, fitted.length > 0 && this.#ticks(start, length));
+  }
+
+  #showTime(row, element, elapsed) {
+    let text = row.duration_ms === null ? "" : formatDuration(row.duration_ms);
+    if (row.status === "open") {
+      text = isLive(this.run) ? formatDuration(elapsed) : "no end";
+      element.classList.toggle("abandoned", !isLive(this.run));
+    }
+    setText(element.querySelector(".took"), text);
+  }
+
+  #ticks(start, length) {
+    const offset = Math.max(0, start - Date.parse(this.run.started_at));
+    // Deep into a run, times since its start would all read the same.
+    const isFar = offset > length;
+    return Array.from({ length: TICKS }, (_, tick) => {
+      const step = (length * tick) / TICKS;
+      if (isFar && tick) return el("span", `+${formatDuration(step)}`);
+      return el("span", offset + step ? formatDuration(offset + step) : "0");
+    });
+  }
+}
+
+function extent(span, now) {
+  const from = Date.parse(span.started_at);
+  if (span.status === "open") return [from, Math.max(from, now)];
+  return [from, Math.max(from + (span.duration_ms ?? 0), Date.parse(span.ended_at) || from)];
+}

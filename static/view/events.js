@@ -1,0 +1,57 @@
+// An event on one line.
+
+import { el } from "./dom.js";
+import { formatDuration, formatExactClock, formatNumber } from "./format.js";
+import { icon } from "./icons.js";
+
+const SUMMARY_CHARACTERS = 240;
+const LEADING_KEYS = ["tool_name", "hook_name", "agent_name", "model", "error_message", "reason"];
+
+export function isFailure(eventType) {
+  return /(failed|blocked|denied|rejected)$/.test(eventType);
+}
+
+export function domainOf(eventType) {
+  return eventType.split(".", 1)[0];
+}
+
+/** All that a row needs, which is small however large the event is. */
+export function outline({ sequence, timestamp, event_type, duration_ms, data }) {
+  return { sequence, timestamp, event_type, duration_ms, summary: summarize(data) };
+}
+
+export function eventType(type) {
+  const attributes = { "data-kind": domainOf(type), "data-status": isFailure(type) && "failed" };
+  return el("span.type", attributes, icon(isFailure(type) ? "failed" : "dot"), el("span", type));
+}
+
+export function eventRow(event) {
+  return el(
+    "div.row.event",
+    { "data-sequence": event.sequence, "data-wrong": isFailure(event.event_type) },
+    el("span.sequence", formatNumber(event.sequence)),
+    el("time", formatExactClock(event.timestamp)),
+    eventType(event.event_type),
+    el("span.summary", event.summary),
+    el("span.took", event.duration_ms != null && formatDuration(event.duration_ms)),
+  );
+}
+
+export function problemRow({ line, reason }) {
+  const text = `Line ${formatNumber(line)}: ${reason}`;
+  return el("div.row.problem", { title: text }, icon("corrupt"), el("span", text));
+}
+
+function summarize(data) {
+  let summary = "";
+  for (const key of new Set([...LEADING_KEYS, ...Object.keys(data)])) {
+    const value = data[key];
+    if (value == null) continue;
+    const text = typeof value === "string" ? value : JSON.stringify(value);
+    summary += LEADING_KEYS.includes(key) ? `${text}  ` : `${key}=${text}  `;
+    if (summary.length > SUMMARY_CHARACTERS) break;
+  }
+  // Cloned, since a slice would keep the whole of a long string alive.
+  const start = summary.slice(0, SUMMARY_CHARACTERS);
+  return start.length < summary.length ? structuredClone(start) : start;
+}
