@@ -6,7 +6,7 @@ import { formatCount, formatDuration, formatShort } from "../view/format.js";
 
 const HEIGHT = 100;
 const LOWEST_BAR = 3;
-const FEWEST_SLOTS = 16; // or the first calls would be as wide as the plot
+const FEWEST_SLOTS = 10; // or the first calls would be as wide as the plot
 
 export function plotView(runId, { points, calls_per_point }) {
   if (!points.length) return el("figcaption", "No call has ended yet.");

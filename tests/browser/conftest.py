@@ -1,8 +1,10 @@
 import pytest
-from playwright.async_api import async_playwright
+from playwright.async_api import async_playwright, expect
 
 from tests.support.programs import find_program
 from tests.support.waiting import PATIENCE
+
+expect.set_options(timeout=PATIENCE * 1000)
 
 
 @pytest.fixture
@@ -15,3 +17,13 @@ async def browser():
         profile.set_default_timeout(PATIENCE * 1000)
         yield profile
         await launched.close()
+
+
+@pytest.fixture
+async def page(browser):
+    """A tab. An uncaught error or a breach of the Content-Security-Policy fails the test."""
+    faults = []
+    browser.on("weberror", lambda thrown: faults.append(thrown.error.stack))
+    browser.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))
+    yield await browser.new_page()
+    assert faults == []
