@@ -128,12 +128,14 @@ def page_flood(seconds=60, rate=1000):
         with _watching(view) as (page, publish):
             devtools = page.context.new_cdp_session(page)
             page.evaluate(_NOTE_LONG_TASKS)
-            rates, heaps = [], []
+            rates, heaps, longest = [], [], 0
             for _ in range(2):
                 rates.append(_publish_for(seconds // 2, events, publish, rate))
+                longest = max(longest, page.evaluate("longest"))
                 heaps.append(_heap_after_collection(devtools))
+                page.wait_for_timeout(200)
+                page.evaluate("longest = 0")  # a forced collection is not the page's own work
             page.get_by_text(f"Events 1 to {seconds * rate + 1:,}, none missing").wait_for()
-            longest = page.evaluate("longest")
         note = f"at {number(statistics.mean(rates))} events a second; under 50 ms reads as 0"
         figure(f"page: longest task in a flood, {view}", longest, "ms", ("<", 100), note)
         name, note = f"page: heap growth in its second half, {view}", f"to {number(heaps[1])} MiB"

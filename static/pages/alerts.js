@@ -20,6 +20,7 @@ export async function countUndelivered() {
 
 export class AlertsPage {
   #wanted = PAGE;
+  #errorsVersion = null;
   #status = new Choice("Delivery", STATUSES, () => this.#loading.request());
   #alerts = el("div.card.alerts");
   #errors = el("div.card.observer-errors");
@@ -65,6 +66,9 @@ export class AlertsPage {
 
   async #loadErrors() {
     const errors = (await get("api/observer-errors")).observer_errors.toReversed();
+    const version = `${errors.length} ${errors[0]?.timestamp}`;
+    if (version === this.#errorsVersion) return; // there may be many, and they rarely change
+    this.#errorsVersion = version;
     update(this.#errors, errors.length ? errors.map(errorView) : el("p.foot", "None has failed."));
   }
 
@@ -75,6 +79,7 @@ export class AlertsPage {
 
   #alertView(alert) {
     const facts = [
+      alert.run_id,
       `${alert.rule} → ${alert.destination}`,
       formatCount(alert.attempts, "attempt"),
       alert.suppressed > 0 && `${alert.suppressed} more held back`,

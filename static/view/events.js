@@ -5,6 +5,7 @@ import { formatDuration, formatExactClock, formatNumber } from "./format.js";
 import { icon } from "./icons.js";
 
 const SUMMARY_CHARACTERS = 240;
+const SUMMARY_KEYS = 8;
 const LEADING_KEYS = ["tool_name", "hook_name", "agent_name", "model", "error_message", "reason"];
 
 export function isFailure(eventType) {
@@ -43,14 +44,15 @@ export function problemRow({ line, reason }) {
 }
 
 function summarize(data) {
-  let summary = "";
+  const parts = [];
   for (const key of new Set([...LEADING_KEYS, ...Object.keys(data)])) {
     const value = data[key];
     if (value == null) continue;
     const text = typeof value === "string" ? value : JSON.stringify(value);
-    summary += LEADING_KEYS.includes(key) ? `${text}  ` : `${key}=${text}  `;
-    if (summary.length > SUMMARY_CHARACTERS) break;
+    parts.push(LEADING_KEYS.includes(key) ? text : `${key}=${text}`);
+    if (parts.length === SUMMARY_KEYS) break;
   }
+  const summary = parts.join(" · ");
   // Cloned, since a slice would keep the whole of a long string alive.
   const start = summary.slice(0, SUMMARY_CHARACTERS);
   return start.length < summary.length ? structuredClone(start) : start;

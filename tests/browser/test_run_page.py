@@ -6,6 +6,7 @@ from playwright.async_api import expect
 from tests.browser.steps import (
     MOST_ROWS_DRAWN,
     button,
+    expect_connection,
     expect_rows,
     failed_run,
     open_events,
@@ -151,6 +152,7 @@ async def test_a_bad_line_and_a_gap_show_at_their_places(page, root, url):
 async def test_a_replaced_log_starts_over_and_says_so(page, root, url):
     append(root, lines(1, 5))
     await open_events(page, url)
+    await expect_connection(page, "Connected")
     await expect_rows(page, numbers(1, 5))
     (root / "new").write_bytes(lines(1, 2, data={"text": "second"}))
     (root / "new").replace(log_path(root))
