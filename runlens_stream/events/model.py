@@ -2,7 +2,7 @@
 
 import re
 from datetime import UTC, datetime
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
@@ -59,7 +59,7 @@ class ObservabilityEvent(BaseModel):
     run_id: Annotated[str, AfterValidator(check_run_id)]
     sequence: Annotated[int, Field(strict=True, ge=1, le=MAX_SEQUENCE)]
     timestamp: Annotated[datetime, BeforeValidator(parse_timestamp)] = Field(
-        default_factory=lambda: datetime.now(UTC)
+        default_factory=partial(datetime.now, UTC)
     )
     event_type: Annotated[str, Field(strict=True), AfterValidator(_check_event_type)]
     source: Annotated[str, Field(strict=True)] = "api"

@@ -56,7 +56,8 @@ class AppendPlan:
                 _require_same(known, draft.event, index)
             events.append(known or draft.event)
         for event_id, draft in fresh.items():
-            self._sequence = draft.event.sequence = self._sequence + 1
+            # Through `vars`, because pydantic's own assignment costs as much as all the rest here.
+            self._sequence = vars(draft.event)["sequence"] = self._sequence + 1
             line = draft.line(self._sequence)
             self._checksum = extend_checksum(line, self._checksum)
             self.records.append(

@@ -39,6 +39,11 @@ async def test_a_foreign_origin_cannot_write_subscribe_or_read(url, api, origin)
         assert "access-control-allow-origin" not in stream.headers
 
 
+async def test_a_websocket_to_any_other_path_is_refused_quietly(url, caplog):
+    assert [await handshake(url + path) for path in ("/static", "/nothing")] == [403, 403]
+    assert caplog.text == ""
+
+
 async def test_a_foreign_host_is_refused_even_with_a_matching_origin(api):
     headers = {"Host": "elsewhere.example", "Origin": "http://elsewhere.example"}
     for path in ("/", "/api/runs", "/healthz"):
