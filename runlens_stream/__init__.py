@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from runlens_stream.events.model import ObservabilityEvent
     from runlens_stream.events.sanitize import sanitize_event_data
     from runlens_stream.explain.metrics import aggregate_metrics
+    from runlens_stream.integrations.recording.run import record
+    from runlens_stream.integrations.watching.watch import watch
     from runlens_stream.observers import ObserverError
     from runlens_stream.settings import Settings
     from runlens_stream.stores.local.store import LocalEventStore
@@ -42,7 +44,9 @@ _HOMES = {
     "Settings": "settings",
     "aggregate_metrics": "explain.metrics",
     "create_app": "web.app",
+    "record": "integrations.recording.run",
     "sanitize_event_data": "events.sanitize",
+    "watch": "integrations.watching.watch",
 }
 
 __all__ = [
@@ -65,7 +69,9 @@ __all__ = [
     "StoreUnavailableError",
     "aggregate_metrics",
     "create_app",
+    "record",
     "sanitize_event_data",
+    "watch",
 ]
 
 

@@ -1,0 +1,1 @@
+"""Writing events from inside an agent, without ever disturbing it."""

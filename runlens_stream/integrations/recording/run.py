@@ -1,0 +1,183 @@
+"""`record()`: events from a hand-written agent."""
+
+import asyncio
+import os
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from types import TracebackType
+from typing import Any, Self
+
+from runlens_stream.integrations.recording.calls import LiveCall, LiveRun, current_call, new_run_id
+from runlens_stream.integrations.recording.recorder import Root, recorder_for
+from runlens_stream.integrations.steps import ContentPolicy, Failure, Step, new_event_id, usage_of
+from runlens_stream.observers import ObserverError
+
+SOURCE = "agent"
+
+
+def record(
+    run_id: str | None = None,
+    *,
+    root: Root = "runs",
+    url: str | None = None,
+    name: str | None = None,
+) -> "Run":
+    """A run to enter with `with` or `async with`, written under `root`. No server is needed.
+
+    Without a `run_id`, one is made. With `url`, the logs under `root` are also forwarded to that
+    server. Nothing here raises into the agent: failures are logged and kept in `observer_errors`.
+    """
+    run_id = new_run_id(name) if run_id is None else str(run_id)
+    return Run(LiveRun(recorder_for(root, url), run_id, SOURCE), name)
+
+
+class Block:
+    """A step that lasts as long as a `with` or `async with` block, and fails if that raises."""
+
+    def __init__(self, run: LiveRun, step: Step) -> None:
+        self._run = run
+        self._plan = self._step = step
+        self._call: LiveCall | None = None
+        self._process = os.getpid()
+
+    def __enter__(self) -> Self:
+        self._process = os.getpid()
+        # A copy, so that a block can be entered again, as in a retry loop.
+        self._step = replace(self._plan, id=new_event_id(), started=time.time())
+        self._call = self._make_call()
+        self._call.make_current()
+        self._call.open()
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        # A forked child that leaves the block does not end its parent's step.
+        if self._call and self._process == os.getpid():
+            self._step.failure = Failure.of(error) or self._step.failure
+            self._call.close()
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        Block.__exit__(self, kind, error, traceback)
+
+    def fail(self, message: str, *, error_code: str = "error", retryable: bool = False) -> None:
+        """End as a failure although nothing is raised."""
+        self._step.failure = Failure(error_code, message, retryable)
+
+    def _make_call(self) -> LiveCall:
+        return LiveCall(self._step, SOURCE, _innermost(self._run), run=self._run)
+
+
+class ModelCall(Block):
+    def usage(self, *, input_tokens: int | None = None, output_tokens: int | None = None) -> None:
+        """Report the call's tokens. A count that is not given stays unknown."""
+        self._step.usage = usage_of(input_tokens, output_tokens)
+
+
+class Run(Block):
+    """Any thread or task may use it. Leaving its block waits until its events are on disk."""
+
+    def __init__(self, run: LiveRun, name: str | None) -> None:
+        super().__init__(run, Step("agent", name))
+        self.run_id = run.run_id
+        self._content = ContentPolicy(capture=True, key=run.recorder.digest_key)
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        super().__exit__(kind, error, traceback)
+        self.flush()
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        await super().__aexit__(kind, error, traceback)
+        await asyncio.to_thread(self.flush)
+
+    @property
+    def observer_errors(self) -> list[ObserverError]:
+        """The latest failures to record or forward this run."""
+        errors = tuple(self._run.recorder.errors)
+        return [error for error in errors if error.run_id in (None, self.run_id)]
+
+    def llm(self, model: str | None = None, *, provider: str | None = None) -> ModelCall:
+        """A model call: `llm.requested`, then `llm.responded` or `llm.failed`."""
+        return ModelCall(self._run, Step("llm", model, provider=provider))
+
+    def tool(self, name: str, arguments: object = None, *, call_id: str | None = None) -> Block:
+        """A tool call: requested, started, then completed or failed. `arguments` are stored."""
+        step = Step("tool", name, call_id=None if call_id is None else str(call_id))
+        try:
+            self._content.take_arguments(step, arguments)
+        except Exception as error:  # noqa: BLE001 - never into the agent
+            self._run.recorder.report(error, self.run_id)
+        return Block(self._run, step)
+
+    def agent(self, name: str) -> Block:
+        """A nested agent: `agent.started`, then `agent.completed` or `agent.failed`."""
+        return Block(self._run, Step("agent", name))
+
+    def emit(
+        self,
+        event_type: str,
+        data: Mapping[str, Any] | None = None,
+        *,
+        source: str = SOURCE,
+        duration_ms: float | None = None,
+        parent_event_id: str | None = None,
+    ) -> str:
+        """Hand an event to the writer and return its id. Only `flush` says that it is on disk.
+
+        `data` is copied, and shortened if oversized. The parent defaults to the enclosing call.
+        """
+        event_id = new_event_id()
+        try:
+            if event_type == "tool.requested" and data and "arguments" in data:
+                data = {"arguments_digest": self._content.digest(data["arguments"]), **data}
+        except Exception as error:  # noqa: BLE001 - never into the agent
+            self._run.recorder.report(error, self.run_id)
+        if parent_event_id is None and (call := _innermost(self._run)):
+            parent_event_id = call.anchor
+        event = {
+            "event_id": event_id,
+            "event_type": event_type,
+            "timestamp": time.time(),
+            "source": source,
+            "data": {} if data is None else data,
+            "duration_ms": duration_ms,
+            "parent_event_id": parent_event_id,
+        }
+        self._run.send((event,))
+        return event_id
+
+    def flush(self) -> bool:
+        """Wait until the events so far are on disk. False if any was dropped or cannot be written."""
+        return self._run.recorder.flush(self.run_id)
+
+    def _make_call(self) -> LiveCall:
+        return LiveCall(self._step, SOURCE, None, begin_run=lambda _: self._run)
+
+
+def _innermost(run: LiveRun) -> LiveCall | None:
+    call = current_call()
+    while call and (call.run is not run or call.is_closed):
+        call = call.outer
+    return call
