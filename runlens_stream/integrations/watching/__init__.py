@@ -1,0 +1,1 @@
+"""Following agent frameworks in this process."""

@@ -1,0 +1,195 @@
+"""The trace processor for the OpenAI Agents SDK.
+
+The runner announces each model call, whatever the model. A model may add a span of its own,
+which then describes that same call.
+"""
+
+from typing import Any
+
+from agents import Usage
+from agents.tracing import (
+    AgentSpanData,
+    FunctionSpanData,
+    GenerationSpanData,
+    GuardrailSpanData,
+    ResponseSpanData,
+    Span,
+    Trace,
+    TracingProcessor,
+    add_trace_processor,
+    get_current_span,
+    get_current_trace,
+    get_trace_provider,
+)
+from agents.tracing.provider import DefaultTraceProvider
+
+from runlens_stream.integrations.recent import Recent
+from runlens_stream.integrations.recording.calls import LiveCall, current_call
+from runlens_stream.integrations.steps import Failure, Step, usage_of
+from runlens_stream.integrations.watching.tracer import Tracer
+
+SOURCE = "openai-agents"
+_REPORTED = "error"  # the code of a failure that the SDK reports, which has no type
+_MODEL_SPANS = (GenerationSpanData, ResponseSpanData)
+
+
+class RunLensTraceProcessor(TracingProcessor):
+    def __init__(self, tracer: Tracer) -> None:
+        self._tracer = tracer
+        self._resumed: Recent[str, str] = Recent(10_000)  # outermost span to its trace
+        self._describing: Recent[str, LiveCall] = Recent(10_000)  # a model's span to its call
+        add_trace_processor(self)
+
+    def register(self) -> None:
+        """Come back after `set_trace_processors` has replaced us."""
+        provider = get_trace_provider()
+        if isinstance(provider, DefaultTraceProvider) and self not in provider.get_processors():
+            add_trace_processor(self)
+
+    def obstacle(self) -> str | None:
+        provider = get_trace_provider()
+        if not isinstance(provider, DefaultTraceProvider):
+            return None
+        if provider.is_disabled():
+            return "its tracing is disabled; set_trace_processors([]) stops only the upload"
+        return None if self in provider.get_processors() else "its trace processors were replaced"
+
+    def on_trace_start(self, trace: Trace) -> None:
+        with self._tracer.guard():
+            step = Step("agent", trace.name, conversation_id=trace.trace_id, is_workflow=True)
+            self._tracer.start(SOURCE, trace.trace_id, None, step, encloses=False).open()
+
+    def on_trace_end(self, trace: Trace) -> None:
+        with self._tracer.guard():
+            self._end_trace(trace.trace_id)
+
+    def on_span_start(self, span: Span[Any]) -> None:
+        with self._tracer.guard():
+            self._resume_trace(span)
+            data, parent_key = span.span_data, span.parent_id or span.trace_id
+            if isinstance(data, _MODEL_SPANS):
+                self._start_model(span, parent_key)
+            elif isinstance(data, FunctionSpanData):
+                call = self._tracer.start(SOURCE, span.span_id, parent_key, Step("tool", data.name))
+                self._tracer.open_soon(call, lambda: self._with_arguments(call.step, data))
+            else:
+                is_agent = isinstance(data, AgentSpanData)
+                step = Step("agent", data.name) if is_agent else Step("other")
+                self._tracer.start(SOURCE, span.span_id, parent_key, step).open()
+
+    def on_function_tool_call_id(self, span: Span[FunctionSpanData], call_id: str) -> None:
+        with self._tracer.guard():
+            if call := self._tracer.find(SOURCE, span.span_id):
+                # The span of a call that waits for approval looks just like a success.
+                call.step.call_id, call.step.approval, call.refresh = call_id, "pending", None
+
+    def on_local_tool_start(self, span: Span[AgentSpanData]) -> None:
+        with self._tracer.guard():
+            tool = get_current_span()
+            call = tool and self._tracer.find(SOURCE, tool.span_id)
+            if tool and call and isinstance(tool.span_data, FunctionSpanData):
+                self._with_arguments(call.step, tool.span_data).approval = None
+                call.open()
+
+    def on_model_call_start(self, span: Span[AgentSpanData]) -> None:
+        with self._tracer.guard():
+            call = self._tracer.start(SOURCE, (span.span_id, "model"), span.span_id, Step("llm"))
+            self._tracer.open_soon(call, lambda: call.step)
+
+    def on_model_call_end(self, span: Span[AgentSpanData], usage: Usage) -> None:
+        with self._tracer.guard():
+            call = self._announced_call(span.span_id)
+            if call and (usage.input_tokens or usage.output_tokens):  # the SDK's 0 is unknown
+                call.step.usage = usage_of(usage.input_tokens, usage.output_tokens)
+            self._tracer.end(SOURCE, (span.span_id, "model"))
+
+    def on_span_end(self, span: Span[Any]) -> None:
+        with self._tracer.guard():
+            if announced := self._describing.pop(span.span_id, None):
+                self._end_announced_model(span, announced)
+            elif call := self._tracer.find(SOURCE, span.span_id):
+                self._describe_ending(span, call)
+            self._tracer.end(SOURCE, span.span_id)
+            if trace_id := self._resumed.pop(span.span_id, None):
+                self._end_trace(trace_id)
+
+    def shutdown(self) -> None:
+        """The recorder flushes at exit by itself."""
+
+    def force_flush(self) -> None:
+        self._tracer.recorder.flush()
+
+    def _resume_trace(self, span: Span[Any]) -> None:
+        """A run that goes on after an approval reports neither a trace's start nor its end."""
+        root = self._tracer.find(SOURCE, span.trace_id)
+        is_lost = span.parent_id is None and (root is None or root.is_closed)
+        if is_lost and (trace := get_current_trace()):
+            self._resumed[span.span_id] = trace.trace_id
+            self.on_trace_start(trace)
+
+    def _end_trace(self, trace_id: str) -> None:
+        if call := self._tracer.find(SOURCE, trace_id):
+            call.step.failure = self._tracer.escaping(SOURCE, trace_id)
+        self._tracer.end(SOURCE, trace_id)
+
+    def _announced_call(self, agent_id: str) -> LiveCall | None:
+        call = self._tracer.find(SOURCE, (agent_id, "model"))
+        return call if call and not call.is_closed else None
+
+    def _start_model(self, span: Span[Any], parent_key: str) -> None:
+        call = current_call()
+        if call and call.source == SOURCE and call.step.kind == "llm":
+            self._describing[span.span_id] = call
+        else:  # a retry, or a model that is called outside the runner
+            call = self._tracer.start(SOURCE, span.span_id, parent_key, Step("llm"))
+        self._describe_model(call.step, span.span_data)
+        call.open()
+
+    def _end_announced_model(self, span: Span[Any], call: LiveCall) -> None:
+        self._describe_model(call.step, span.span_data)
+        if span.error:
+            call.step.failure = _failure(span)
+            call.close()
+
+    def _describe_model(self, step: Step, data: GenerationSpanData | ResponseSpanData) -> None:
+        content, usage = self._tracer.content, data.usage or {}
+        step.input = content.keep(data.input)
+        if isinstance(data, GenerationSpanData):
+            step.name, step.output = data.model, content.keep(data.output)
+        else:
+            step.provider = "openai"
+            if data.response:
+                step.name = data.response.model
+                step.output = content.keep(data.response.output_text)
+        if usage.get("input_tokens") or usage.get("output_tokens"):
+            step.usage = usage_of(usage.get("input_tokens"), usage.get("output_tokens"))
+
+    def _describe_ending(self, span: Span[Any], call: LiveCall) -> None:
+        step, data = call.step, span.span_data
+        # The SDK redacts its own account of an error, and gives none of a cancellation.
+        step.failure = self._tracer.escaping(SOURCE, span.span_id) or step.failure or _failure(span)
+        if isinstance(data, _MODEL_SPANS):
+            self._describe_model(step, data)
+        elif isinstance(data, FunctionSpanData):
+            self._with_arguments(step, data).output = self._tracer.content.keep(data.output)
+            if step.approval and step.failure:  # it never ran
+                is_refusal = step.failure.code == _REPORTED
+                step.approval = "denied" if is_refusal else None
+        elif isinstance(data, GuardrailSpanData):
+            if data.triggered and call.parent and call.parent.step.approval:
+                call.parent.step.failure = Failure(_REPORTED, f"blocked by {data.name}")
+        elif isinstance(data, AgentSpanData):
+            if model := self._announced_call(span.span_id):  # it raised, so it has no end
+                model.step.failure = step.failure or Failure("CancelledError", status="cancelled")
+            self._tracer.end(SOURCE, (span.span_id, "model"))
+
+    def _with_arguments(self, step: Step, data: FunctionSpanData) -> Step:
+        self._tracer.content.take_arguments(step, data.input)
+        return step
+
+
+def _failure(span: Span[Any]) -> Failure | None:
+    if not span.error:
+        return None
+    detail = (span.error.get("data") or {}).get("error")
+    return Failure(_REPORTED, f"{span.error['message']}: {detail}" if detail else span.error["message"])

@@ -1,0 +1,106 @@
+"""Following the calls that frameworks report, and giving each its run."""
+
+import contextlib
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Hashable, Iterator
+from queue import SimpleQueue
+
+from runlens_stream.integrations.recent import Recent
+from runlens_stream.integrations.recording.calls import LiveCall, LiveRun, current_call, new_run_id
+from runlens_stream.integrations.recording.recorder import Recorder
+from runlens_stream.integrations.steps import ContentPolicy, Failure, Step
+
+# Frameworks name a call's model or id just after its start: up to about half of this.
+_SETTLING_SECONDS = 0.05
+
+
+class Tracer:
+    """Any thread may use it. A framework's keys need only be unique among its own."""
+
+    def __init__(self, recorder: Recorder, capture_content: bool) -> None:
+        self.point_at(recorder, capture_content)
+        self._open: Recent[Hashable, tuple[LiveCall, int]] = Recent(100_000)  # some never end
+        self._closed: Recent[Hashable, LiveCall] = Recent(4096)  # for children that outlive them
+        self._unsettled: SimpleQueue[tuple[float, LiveCall]] = SimpleQueue()
+        self._settling_process: int | None = None
+
+    def point_at(self, recorder: Recorder, capture_content: bool) -> None:
+        self.recorder = recorder
+        self.content = ContentPolicy(capture_content, recorder.digest_key)
+        self.is_active = True
+        self._paused: Recent[str, LiveRun] = Recent(10_000)
+
+    @contextlib.contextmanager
+    def guard(self) -> Iterator[None]:
+        """For every callback from a framework, so that none raises into the agent."""
+        try:
+            yield
+        except Exception as error:  # noqa: BLE001
+            self.recorder.report(error)
+
+    def find(self, source: str, key: Hashable) -> LiveCall | None:
+        entry = self._open.get((source, key))
+        return entry[0] if entry else self._closed.get((source, key))
+
+    def start(
+        self,
+        source: str,
+        key: Hashable,
+        parent_key: Hashable,
+        step: Step,
+        *,
+        encloses: bool = True,
+    ) -> LiveCall:
+        """Note a call, for the caller to open. It `encloses` what other frameworks do meanwhile."""
+        parent, around = self.find(source, parent_key), current_call()
+        if around and around.source != source and not (parent and parent.serial > around.serial):
+            parent = around
+        if self.is_active:
+            call = LiveCall(step, source, parent, begin_run=lambda step: self._run(source, step))
+        else:
+            call = LiveCall(step, source, None)
+        if encloses:
+            call.make_current()
+        self._open[source, key] = call, id(sys.exception())
+        return call
+
+    def open_soon(self, call: LiveCall, refresh: Callable[[], Step] | None = None) -> None:
+        """Open it once its details have settled, or sooner if it ends or gets a child."""
+        call.refresh = refresh
+        if self._settling_process != os.getpid():  # a fork leaves the thread behind
+            self._settling_process, self._unsettled = os.getpid(), SimpleQueue()
+            threading.Thread(
+                target=self._settle, args=(self._unsettled,), name="runlens-watch", daemon=True
+            ).start()
+        self._unsettled.put((time.monotonic() + _SETTLING_SECONDS, call))
+
+    def escaping(self, source: str, key: Hashable) -> Failure | None:
+        """The exception that is leaving the call now, which frameworks often do not report."""
+        entry, error = self._open.get((source, key)), sys.exception()
+        return Failure.of(error) if entry and entry[1] != id(error) else None
+
+    def end(self, source: str, key: Hashable, final: Step | None = None) -> None:
+        if not (entry := self._open.get((source, key))):
+            return
+        call = self._closed[source, key] = entry[0]
+        self._open.pop((source, key), None)
+        call.close(final)
+        conversation = call.step.conversation_id
+        if call.is_root and conversation and call.run and call.run.timeline.is_paused:
+            self._paused[conversation] = call.run
+
+    def _run(self, source: str, step: Step) -> LiveRun:
+        """A conversation that waited for approval goes on in the same run."""
+        paused = self._paused.pop(step.conversation_id or "", None)
+        return paused or LiveRun(self.recorder, new_run_id(step.name), source)
+
+    def _settle(self, unsettled: SimpleQueue[tuple[float, LiveCall]]) -> None:
+        while True:
+            due, call = unsettled.get()
+            if not call.is_closed:
+                time.sleep(max(0, due - time.monotonic()))
+                with self.guard():
+                    call.open_if_unsettled()
