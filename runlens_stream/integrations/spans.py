@@ -5,6 +5,7 @@ from itertools import count
 from typing import Any, NamedTuple
 
 from runlens_stream.integrations.steps import (
+    Calls,
     ContentPolicy,
     Failure,
     Kind,
@@ -109,7 +110,7 @@ def _read_agent(span: Span, step: Step) -> None:
         step.unanswered = _unanswered_calls(attributes.get("pydantic_ai.all_messages"))
 
 
-def _unanswered_calls(messages: object) -> Sequence[tuple[str, str]]:
+def _unanswered_calls(messages: object) -> Calls:
     """pydantic-ai ends a run cleanly when a tool needs approval, and gives that tool no span."""
     messages, unanswered = parse_if_json(messages), {}
     for message in messages[-2:] if isinstance(messages, list) else ():
@@ -132,7 +133,7 @@ def _read_model_call(attributes: Attributes, step: Step, content: ContentPolicy)
     step.offers = _offers(attributes)
 
 
-def _offers(attributes: Attributes) -> Sequence[tuple[str, str]]:
+def _offers(attributes: Attributes) -> Calls:
     offers = []
     for message in count():
         prefix = f"llm.output_messages.{message}.message"

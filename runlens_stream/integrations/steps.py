@@ -6,12 +6,14 @@ import json
 import os
 import random
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 Kind = Literal["agent", "llm", "tool", "chain", "other"]
 """A chain is a run if nothing contains it, and otherwise as invisible as an `other`."""
+
+Calls = tuple[tuple[str, str], ...]
+"""Tool calls, each as (tool name, call id)."""
 
 SHOWN: tuple[Kind, ...] = ("agent", "llm", "tool")
 CANCELLATIONS = (asyncio.CancelledError, KeyboardInterrupt)
@@ -70,9 +72,9 @@ class Step:
     failure: Failure | None = None
     approval: Literal["pending", "denied"] | None = None
     is_workflow: bool = False  # it reports no outcome of its own: that of its last agent counts
-    offers: Sequence[tuple[str, str]] = ()  # the (tool name, call id) that a model asked for
-    unanswered: Sequence[tuple[str, str]] = ()  # likewise, calls left waiting for approval
-    denials: Sequence[tuple[str, str]] = ()  # likewise, calls that were refused and never ran
+    offers: Calls = ()  # that a model asked for
+    unanswered: Calls = ()  # left waiting for approval
+    denials: Calls = ()  # refused, so they never ran
 
 
 def is_repeat(inner: Step, outer: Step) -> bool:

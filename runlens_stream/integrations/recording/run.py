@@ -169,7 +169,7 @@ class Run(Block):
         return event_id
 
     def flush(self) -> bool:
-        """Wait until the events so far are on disk. False if any was dropped or cannot be written."""
+        """Wait until the events so far are on disk. False if any is lost or cannot be written."""
         return self._run.recorder.flush(self.run_id)
 
     def _make_call(self) -> LiveCall:

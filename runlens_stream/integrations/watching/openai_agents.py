@@ -192,4 +192,6 @@ def _failure(span: Span[Any]) -> Failure | None:
     if not span.error:
         return None
     detail = (span.error.get("data") or {}).get("error")
-    return Failure(_REPORTED, f"{span.error['message']}: {detail}" if detail else span.error["message"])
+    return Failure(
+        _REPORTED, f"{span.error['message']}: {detail}" if detail else span.error["message"]
+    )

@@ -28,7 +28,7 @@ class RunLensSpanProcessor(SpanProcessor):
             call = self._tracer.start(
                 SOURCE, _key(span), parent_key, step, encloses=step.kind != "other"
             )
-            if step.kind == "agent" and span.attributes or step.call_id:
+            if (step.kind == "agent" and span.attributes) or step.call_id:
                 call.open()
             else:
                 self._tracer.open_soon(call, lambda: self._read(span))

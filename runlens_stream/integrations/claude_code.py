@@ -1,0 +1,185 @@
+"""Claude Code's HTTP hooks as events: one run for each prompt."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Annotated, Any
+
+from pydantic import BaseModel, Field
+
+from runlens_stream.bus import EventBus
+from runlens_stream.errors import RunLensError
+from runlens_stream.events.model import check_run_id
+from runlens_stream.explain.calls import Call, CallTree
+from runlens_stream.integrations.history import events_until
+from runlens_stream.integrations.steps import ContentPolicy, Failure, Step, new_event_id
+from runlens_stream.integrations.timeline import WAITING, Event, Timeline
+
+SOURCE = "claude-code"
+_SESSIONS = "claude-code/sessions-1"  # a session's id to its unfinished run
+_NAME = "Claude Code"
+_ANSWER_SECONDS = 0.25
+
+_Id = Annotated[str, Field(min_length=1, max_length=256, pattern=r"^[^\x00-\x1f]*$")]
+
+
+class Hook(BaseModel):
+    """What Claude Code posts. Other fields are ignored."""
+
+    hook_event_name: str
+    session_id: _Id
+    prompt_id: _Id | None = None
+    agent_id: _Id | None = None
+    agent_type: str | None = None
+    prompt: Any = None
+    tool_name: str | None = None
+    tool_use_id: _Id | None = None
+    tool_input: Any = None
+    tool_response: Any = None
+    duration_ms: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
+    reason: str | None = None
+    error: str | None = None
+    error_details: Any = None
+    is_interrupt: bool | None = None
+    last_assistant_message: Any = None
+
+    @property
+    def run_id(self) -> str:
+        turn = f"-{self.prompt_id}" if self.prompt_id else ""
+        return check_run_id(f"claude-{self.session_id}{turn}")
+
+
+class ClaudeCode:
+    def __init__(self, bus: EventBus) -> None:
+        self._bus = bus
+        self._state = bus.store.state
+        self._in_turn = asyncio.Lock()  # a hook that was answered early keeps its place
+
+    async def accept(self, hook: Hook, content: Callable[[], Awaitable[ContentPolicy]]) -> None:
+        """Claude Code waits for this, so a slow store finishes its work after the answer."""
+        storing = self._bus.background.start(self._store(hook, hook.run_id, content))
+        await asyncio.wait([storing], timeout=_ANSWER_SECONDS)
+
+    async def _store(
+        self, hook: Hook, run_id: str, content: Callable[[], Awaitable[ContentPolicy]]
+    ) -> None:
+        try:
+            async with self._in_turn:
+                if hook.hook_event_name in ("UserPromptSubmit", "SessionEnd"):
+                    await self._change_turn(hook, run_id)
+                if events := await self._events(hook, run_id, await content()):
+                    await self._bus.publish_batch(run_id, events, lenient=True)
+                if hook.hook_event_name in ("Stop", "StopFailure"):
+                    await self._state.commit([(_SESSIONS, hook.session_id, None)])
+        except RunLensError as error:
+            self._bus.observer_errors.record(SOURCE, error, run_id)
+
+    async def _change_turn(self, hook: Hook, run_id: str) -> None:
+        """An interrupt fires no Stop: it shows only in what comes next."""
+        is_over = hook.hook_event_name == "SessionEnd"
+        previous = await self._state.get(_SESSIONS, hook.session_id)
+        for unfinished in {previous, run_id} if is_over else {previous} - {run_id}:
+            run = await self._bus.store.run(unfinished) if unfinished else None
+            if run and not run.finished:
+                cause = "the session ended" if is_over else "another prompt followed"
+                failure = Failure("interrupted", f"{cause} before the turn had finished")
+                calls = await self._open_calls(run.run_id)
+                ending = Timeline(SOURCE).finish(Step("agent", _NAME, failure=failure))
+                events = [*map(_abandon, reversed(calls)), *ending]
+                await self._bus.publish_batch(run.run_id, events, lenient=True)
+        await self._state.commit([(_SESSIONS, hook.session_id, None if is_over else run_id)])
+
+    async def _events(self, hook: Hook, run_id: str, content: ContentPolicy) -> list[Event]:
+        timeline = Timeline(SOURCE)
+        # Repeating these changes nothing, and any hook may be the first that we hear of.
+        created, started = timeline.start(
+            Step("agent", _NAME, "turn", conversation_id=hook.session_id)
+        )
+        match hook.hook_event_name:
+            case "UserPromptSubmit":
+                events = [] if hook.prompt_id else [started | {"event_id": None}]
+                if content.capture:
+                    events.append(_event("prompt.assembled", {"prompt": hook.prompt}, None))
+            case "PreToolUse":
+                parent = hook.agent_id and f"agent-{hook.agent_id}"
+                # Only the request: Claude Code asks for permission after this hook.
+                events = timeline.open(_tool(hook, content), parent)[:1]
+            case "PostToolUse" | "PostToolUseFailure" | "PermissionDenied":
+                events = [
+                    e | {"duration_ms": hook.duration_ms}
+                    for e in timeline.close(_tool(hook, content))
+                ]
+            case "PermissionRequest":
+                events = [_permission_request(hook, content, await self._open_calls(run_id))]
+            case "SubagentStart":
+                events = timeline.open(_subagent(hook, content), None)
+            case "SubagentStop":
+                events = timeline.close(_subagent(hook, content))
+            case "Stop" | "StopFailure":
+                # A subagent's calls may go on in the background.
+                calls = [
+                    c for c in await self._open_calls(run_id) if c.kind == "tool" and not c.parent
+                ]
+                events = [*map(_abandon, calls), *timeline.finish(_turn(hook, content))]
+            case _:
+                return []
+        return [created, started, *events] if hook.prompt_id else [created, *events]
+
+    async def _open_calls(self, run_id: str) -> list[Call]:
+        tree = CallTree()
+        if run := await self._bus.store.run(run_id):
+            async for event in events_until(self._bus, run_id, run.head):
+                tree.add(event)
+        return [call for call in tree.open if call.kind in ("tool", "agent")]
+
+
+def _tool(hook: Hook, content: ContentPolicy) -> Step:
+    step = Step("tool", hook.tool_name, hook.tool_use_id or new_event_id())
+    content.take_arguments(step, hook.tool_input)
+    step.output = content.keep(hook.tool_response)
+    if hook.hook_event_name == "PermissionDenied":
+        step.approval, step.failure = "denied", Failure("denied", hook.reason)
+    elif hook.hook_event_name == "PostToolUseFailure" and hook.is_interrupt:
+        step.failure = Failure("interrupted", "the user interrupted it", status="cancelled")
+    elif hook.hook_event_name == "PostToolUseFailure":
+        # After its first line comes the command's output, which is content.
+        message = hook.error if content.capture else (hook.error or "").partition("\n")[0]
+        step.failure = Failure("tool_error", message)
+    return step
+
+
+def _subagent(hook: Hook, content: ContentPolicy) -> Step:
+    step = Step("agent", hook.agent_type, f"agent-{hook.agent_id}")
+    step.output = content.keep(hook.last_assistant_message)
+    return step
+
+
+def _turn(hook: Hook, content: ContentPolicy) -> Step:
+    step = Step("agent", _NAME, output=content.keep(hook.last_assistant_message))
+    if hook.hook_event_name == "StopFailure":
+        details = hook.error_details and str(hook.error_details)
+        step.failure = Failure(hook.error or "error", details or None)
+    return step
+
+
+def _permission_request(hook: Hook, content: ContentPolicy, calls: list[Call]) -> Event:
+    """It has no tool_use_id, so its call is the latest open one with the same tool and input."""
+    arguments = hash(repr(content.digest(hook.tool_input)))
+    alike = [call for call in reversed(calls) if call.name == hook.tool_name]
+    call = next(
+        (call for call in alike if call.arguments == arguments), alike[0] if alike else None
+    )
+    data = {"tool_name": hook.tool_name, "call_id": call and call.call_id, "reason": WAITING}
+    return _event("permission.evaluated", data, call and call.span_id)
+
+
+def _abandon(call: Call) -> Event:
+    """A manual denial or a cancellation leaves PreToolUse unanswered."""
+    step = Step("tool" if call.kind == "tool" else "agent", call.name, call.span_id)
+    step.failure = Failure("unanswered", "it had not ended when the turn did", status="cancelled")
+    if call.steps[-1][1] == "permission.evaluated":
+        step.approval, step.failure.message = "denied", "permission was not given"
+    return Timeline(SOURCE).close(step)[0] | {"event_id": None}
+
+
+def _event(event_type: str, data: dict[str, Any], parent: str | None) -> Event:
+    return {"event_type": event_type, "source": SOURCE, "data": data, "parent_event_id": parent}

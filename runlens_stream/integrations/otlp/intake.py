@@ -1,0 +1,199 @@
+"""Taking in spans durably, and publishing them as runs.
+
+Any server puts spans into the inbox, and the one with the lease takes them out. It stores what
+it decided (the trace, and the events in the outbox) before it appends anything, so after a crash
+the very same events are appended again, which changes nothing.
+"""
+
+import asyncio
+import os
+import time
+from collections.abc import Callable, Iterable
+from typing import Any, Literal
+
+from pydantic import TypeAdapter
+from pydantic_core import from_json, to_json
+
+from runlens_stream.bus import EventBus
+from runlens_stream.errors import RunLensError, StorageError, StoreUnavailableError
+from runlens_stream.events.codec import Draft
+from runlens_stream.events.sanitize import Sanitizer, sanitize_event_data
+from runlens_stream.integrations.otlp.decoding import Received, Refusal
+from runlens_stream.integrations.otlp.traces import Assembly, Node, Trace
+from runlens_stream.integrations.spans import read_span
+from runlens_stream.integrations.steps import ContentPolicy, Step
+from runlens_stream.stores.base import StateChange
+from runlens_stream.tasks import wait_until
+from runlens_stream.workers import Workers, settle
+
+NAME = "otlp-intake"
+_INBOX, _OUTBOX, _TRACES, _DEADLINES = (f"{NAME}/{s}" for s in ("in", "out", "traces", "due"))
+_FORMAT: Literal[1] = 1
+_PAGE = 64
+_POLL_SECONDS = 0.5  # for deadlines, and for what other servers took in
+_RETRY_SECONDS = 1
+# A sender of a few traces finds its runs published on return; a bulk sender is not held up.
+_FEW_TRACES = 8
+_PUBLISH_PATIENCE_SECONDS = 2
+
+_PARCEL = TypeAdapter(tuple[Literal[1], list[Node]])
+_TRACE = TypeAdapter(Trace)
+
+
+class Intake:
+    def __init__(self, bus: EventBus) -> None:
+        self._bus = bus
+        self._state = bus.store.state
+        self._workers = Workers("runlens-otlp", limit=2)
+        self._news = asyncio.Event()
+        self._waiters: list[asyncio.Future[None]] | None = None  # a list while this server leads
+
+    async def accept(
+        self, read: Callable[[], Iterable[Received]], content: ContentPolicy
+    ) -> Refusal | None:
+        """Return once the spans are stored."""
+        parcels, refusal = await self._workers.run(_pack, read, content)
+        await self._state.commit(parcels)
+        self._news.set()
+        if self._waiters is not None and 0 < len(parcels) <= _FEW_TRACES:
+            self._waiters.append(published := asyncio.get_running_loop().create_future())
+            await asyncio.wait([published], timeout=_PUBLISH_PATIENCE_SECONDS)
+        return refusal
+
+    async def run(self) -> None:
+        try:
+            while True:
+                try:
+                    async with self._state.lease(NAME) as lost:
+                        await self._lead(lost)
+                except Exception as error:  # noqa: BLE001 - all is stored, so try again
+                    self._bus.observer_errors.record(NAME, error)
+                    await asyncio.sleep(_RETRY_SECONDS)
+                finally:
+                    self._waiters = None
+        finally:
+            self._workers.close()
+
+    async def _lead(self, lost: asyncio.Event) -> None:
+        self._waiters = []
+        await self._publish(await self._state.items(_OUTBOX))
+        while not lost.is_set():
+            self._news.clear()
+            waiters, self._waiters = self._waiters, []
+            after = None
+            while not lost.is_set() and (parcels := await self._next_parcels(after)):
+                await self._advance(parcels, ())
+                after = parcels[-1][0]
+            for waiter in waiters:
+                settle(waiter, None)
+            if not lost.is_set() and (due := await self._due_traces()):
+                await self._advance([], due)
+                continue
+            await wait_until(self._news, _POLL_SECONDS)
+
+    async def _next_parcels(self, after: str | None) -> list[tuple[str, str]]:
+        """A page that splits no trace, or a root could be seen before its waiting children."""
+        parcels = more = await self._state.items(_INBOX, after=after, limit=_PAGE)
+        while len(more) == _PAGE:
+            last = parcels[-1][0]
+            more = await self._state.items(_INBOX, after=last, limit=_PAGE)
+            more = [parcel for parcel in more if _trace_of(parcel[0]) == _trace_of(last)]
+            parcels = parcels + more
+        return parcels
+
+    async def _due_traces(self) -> list[str]:
+        now = _deadline_key(time.time(), "")
+        deadlines = await self._state.items(_DEADLINES, limit=_PAGE)
+        return [trace_id for key, trace_id in deadlines if key < now]
+
+    async def _advance(self, parcels: list[tuple[str, str]], due: Iterable[str]) -> None:
+        arrived: dict[str, list[str]] = {trace_id: [] for trace_id in due}
+        for key, parcel in parcels:
+            arrived.setdefault(_trace_of(key), []).append(parcel)
+        stored = await asyncio.gather(*(self._state.get(_TRACES, trace) for trace in arrived))
+        changes = await self._workers.run(_assemble, arrived, stored)
+        await self._state.commit([*((_INBOX, key, None) for key, _ in parcels), *changes])
+        await self._publish([(run, told) for at, run, told in changes if at == _OUTBOX and told])
+
+    async def _publish(self, outbox: list[tuple[str, str]]) -> None:
+        def draft() -> list[list[Draft]]:
+            return [self._bus.draft(run, from_json(told)["events"], None) for run, told in outbox]
+
+        run_ids, batches = [run_id for run_id, _ in outbox], await self._workers.run(draft)
+        appends = map(self._bus.store.append, run_ids, batches)
+        outcomes = await asyncio.gather(*appends, return_exceptions=True)
+        for run_id, outcome in zip(run_ids, outcomes, strict=True):
+            is_passing = isinstance(outcome, StorageError | StoreUnavailableError)
+            if isinstance(outcome, RunLensError) and not is_passing:
+                self._bus.observer_errors.record(NAME, outcome, run_id)
+            elif isinstance(outcome, BaseException):
+                raise outcome
+        await self._state.commit((_OUTBOX, run_id, None) for run_id in run_ids)
+
+
+def _trace_of(inbox_key: str) -> str:
+    return inbox_key.partition("/")[0]
+
+
+def _deadline_key(due: float, trace_id: str) -> str:
+    return f"{due:016.3f}/{trace_id}"
+
+
+def _pack(
+    read: Callable[[], Iterable[Received]], content: ContentPolicy
+) -> tuple[list[StateChange], Refusal | None]:
+    """One inbox entry for each trace, under a key that no other request has."""
+    traces: dict[str, list[Node]] = {}
+    refused, sanitizer = 0, Sanitizer(None)
+    for received in read():
+        if not received.has_valid_ids:
+            refused += 1
+            continue
+        step = read_span(received.span, content)
+        _sanitize(step, sanitizer)
+        node = Node(step, received.parent_id, received.parent_is_remote)
+        traces.setdefault(received.trace_id, []).append(node)
+    request = os.urandom(8).hex()
+    parcels: list[StateChange] = [
+        (_INBOX, f"{trace_id}/{request}", _dump(_PARCEL, (_FORMAT, nodes)))
+        for trace_id, nodes in traces.items()
+    ]
+    return parcels, Refusal(refused) if refused else None
+
+
+def _sanitize(step: Step, sanitizer: Sanitizer) -> None:
+    for name in ("name", "provider", "call_id", "conversation_id"):
+        if text := getattr(step, name):
+            setattr(step, name, sanitizer.text(text))
+    if failure := step.failure:
+        failure.code = sanitizer.text(failure.code)
+        failure.message = failure.message and sanitizer.text(failure.message)
+    for name in ("offers", "unanswered", "denials"):
+        if pairs := getattr(step, name):
+            setattr(step, name, tuple(tuple(map(sanitizer.text, pair)) for pair in pairs))
+    if step.input is not None or step.output is not None:
+        step.input, step.output = sanitize_event_data(
+            {"in": step.input, "out": step.output}
+        ).values()
+
+
+def _assemble(arrived: dict[str, list[str]], stored: list[str | None]) -> list[StateChange]:
+    changes: list[StateChange] = []
+    now = time.time()
+    for (trace_id, parcels), known in zip(arrived.items(), stored, strict=True):
+        trace = _TRACE.validate_json(known) if known else Trace(_FORMAT)
+        changes.append((_DEADLINES, _deadline_key(trace.due, trace_id), None))
+        if not parcels and trace.held_since is None:
+            changes.append((_TRACES, trace_id, None))
+            continue
+        nodes = [node for parcel in parcels for node in _PARCEL.validate_json(parcel)[1]]
+        for run_id, events in Assembly(trace_id, trace, nodes, now).events.items():
+            told = to_json({"format": _FORMAT, "events": events}).decode()
+            changes.append((_OUTBOX, run_id, told))
+        changes.append((_TRACES, trace_id, _dump(_TRACE, trace)))
+        changes.append((_DEADLINES, _deadline_key(trace.due, trace_id), trace_id))
+    return changes
+
+
+def _dump(adapter: TypeAdapter[Any], value: object) -> str:
+    return adapter.dump_json(value, exclude_none=True).decode()
