@@ -169,7 +169,7 @@ def _permission_request(hook: Hook, content: ContentPolicy, calls: list[Call]) -
         (call for call in alike if call.arguments == arguments), alike[0] if alike else None
     )
     data = {"tool_name": hook.tool_name, "call_id": call and call.call_id, "reason": WAITING}
-    return _event("permission.evaluated", data, call and call.span_id)
+    return _event("permission.evaluated", data, call.span_id if call else None)
 
 
 def _abandon(call: Call) -> Event:

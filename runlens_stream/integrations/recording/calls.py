@@ -129,7 +129,7 @@ class LiveCall:
             self.run.send(self.run.timeline.start(step))
         if self.run and step.kind in SHOWN and not (self.is_root and step.kind == "agent"):
             self.is_shown = True
-            self.run.send(self.run.timeline.open(step, holder and holder.anchor))
+            self.run.send(self.run.timeline.open(step, holder.anchor if holder else None))
 
     def _write_ending(self) -> None:
         step, run = self.step, self.run

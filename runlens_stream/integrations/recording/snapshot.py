@@ -17,7 +17,7 @@ def snapshot(value: Any, depth: int = 0) -> tuple[Any, int]:
     kind, size = type(value), _VALUE_BYTES
     if kind not in (dict, list, tuple) or depth > Limits.DEEPEST:
         raise NotPlainError
-    copy = value.copy() if kind is dict else list(value)
+    copy: Any = value.copy() if kind is dict else list(value)
     for key, item in copy.items() if kind is dict else enumerate(copy):
         if type(item) is str:
             size += _VALUE_BYTES + len(item)

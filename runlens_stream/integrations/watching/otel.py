@@ -5,7 +5,7 @@ from collections.abc import Callable
 from opentelemetry import trace
 from opentelemetry.context import Context
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
-from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, DEFAULT_OFF
+from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, DEFAULT_OFF, Sampler
 
 from runlens_stream.integrations.spans import Span, read_span
 from runlens_stream.integrations.steps import Step, new_event_id
@@ -83,8 +83,8 @@ class OpenTelemetry:
         if isinstance(self._provider.get_tracer(__name__), trace.NoOpTracer):
             return "OTEL_SDK_DISABLED is set"
         sampler = getattr(self._provider, "sampler", None)
-        never = (ALWAYS_OFF.get_description(), DEFAULT_OFF.get_description())
-        if sampler and sampler.get_description() in never:
+        never: tuple[Sampler, ...] = (ALWAYS_OFF, DEFAULT_OFF)
+        if sampler and sampler.get_description() in [off.get_description() for off in never]:
             return "the tracer provider's sampler is always off"
         return None
 

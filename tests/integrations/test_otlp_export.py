@@ -1,0 +1,109 @@
+import pytest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from starlette.applications import Starlette
+from starlette.responses import Response
+from starlette.routing import Route
+
+from runlens_stream import ConfigurationError, Settings, create_app
+from runlens_stream.consumer import consumers_behind
+from tests.integrations.support import TRACE
+from tests.support.logs import FAILURE
+from tests.support.servers import serving, serving_app
+from tests.support.waiting import eventually
+
+
+class Collector:
+    def __init__(self):
+        self.refusals, self.refused, self.spans = [], [], []
+
+    async def receive(self, request):
+        self.headers = request.headers
+        (part,) = ExportTraceServiceRequest.FromString(await request.body()).resource_spans
+        (self.refused if self.refusals else self.spans).extend(part.scope_spans[0].spans)
+        return Response(status_code=self.refusals.pop() if self.refusals else 200)
+
+    async def until(self, count):
+        await eventually(lambda: len(self.spans) >= count)
+        return self.spans
+
+
+@pytest.fixture
+async def collector():
+    collector = Collector()
+    app = Starlette(routes=[Route("/v1/traces", collector.receive, methods=["POST"])])
+    async with serving_app(app) as collector.url:
+        yield collector
+
+
+def attributes(span):
+    return {pair.key: pair.value.string_value or pair.value.int_value for pair in span.attributes}
+
+
+async def test_spans_have_parents_status_and_usage_across_a_restart(
+    new_bus, collector, monkeypatch
+):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", "x-team=blue")
+    bus = await new_bus()
+    async with serving(bus, otlp_endpoint=collector.url):
+        await bus.publish("run", "run.started", {"name": "writer"})
+        await bus.publish("run", "tool.requested", FAILURE, event_id="t")
+        await bus.publish(
+            "run",
+            "llm.requested",
+            {"model": "m", "provider": "p"},
+            event_id="m",
+            parent_event_id="t",
+        )
+        usage = {"usage": {"input_tokens": 10, "output_tokens": 2}}
+        await bus.publish("run", "llm.responded", usage, parent_event_id="m")
+        await collector.until(1)
+        head = (await bus.store.run("run")).head
+
+        async def is_stored():
+            return "otlp-export" not in await consumers_behind(bus.store, "run", head)
+
+        await eventually(is_stored)
+    await bus.publish("run", "tool.failed", FAILURE, parent_event_id="t")
+    await bus.publish("run", "run.failed", {"error_message": "gave up"})
+    async with serving(await new_bus(), otlp_endpoint=f"{collector.url}/v1/traces"):
+        model, tool, run = await collector.until(3)
+    assert [model.name, tool.name, run.name] == [
+        "chat m",
+        "execute_tool read",
+        "invoke_agent writer",
+    ]
+    assert [s.parent_span_id for s in (model, tool, run)] == [tool.span_id, run.span_id, b""]
+    assert model.trace_id == tool.trace_id == run.trace_id
+    assert [s.status.code for s in (model, tool, run)] == [0, 2, 2]
+    assert run.start_time_unix_nano < tool.start_time_unix_nano < model.end_time_unix_nano
+    assert attributes(model) == {
+        "gen_ai.operation.name": "chat",
+        "gen_ai.request.model": "m",
+        "gen_ai.provider.name": "p",
+        "gen_ai.usage.input_tokens": 10,
+        "gen_ai.usage.output_tokens": 2,
+        "runlens.run_id": "run",
+    }
+    assert (attributes(tool)["error.type"], run.status.message) == ("not_found", "gave up")
+    assert collector.headers["x-team"] == "blue"
+
+
+@pytest.mark.parametrize("status", [503, 401])
+async def test_a_refused_batch_is_sent_again_with_the_same_ids(any_bus, collector, status):
+    collector.refusals = [status]
+    async with serving(any_bus, otlp_endpoint=collector.url):
+        await any_bus.publish("run", "run.completed")
+        assert await collector.until(1) == collector.refused
+    assert str(status) in any_bus.observer_errors[0].error
+
+
+async def test_runs_that_came_by_otlp_are_not_sent_round_again(any_bus, collector):
+    async with serving(any_bus, otlp_endpoint=collector.url):
+        await any_bus.publish(f"otlp-{TRACE}", "run.completed")
+        await any_bus.publish("otlp-notes", "run.completed")
+        assert [span.name for span in await collector.until(1)] == ["invoke_agent otlp-notes"]
+
+
+async def test_a_malformed_endpoint_stops_the_start(bus):
+    with pytest.raises(ConfigurationError, match="--otlp-endpoint"):
+        create_app(bus, Settings(otlp_endpoint="collector:4318"))
