@@ -18,19 +18,16 @@ class Integrations:
         self._bus = bus
         self._capture_content = settings.capture_content
         self._content: ContentPolicy | None = None
-        self._export_url = None
-        if settings.otlp_endpoint:  # checked now, so that a mistake stops the start
+        self._endpoint = settings.otlp_endpoint
+        if self._endpoint:  # checked now, so that the server does not start without it
             require_protobuf("--otlp-endpoint")
-            from runlens_stream.integrations.otlp.export import traces_url
-
-            self._export_url = traces_url(settings.otlp_endpoint.get_secret_value())
 
     def make_services(self) -> list[Service]:
-        if self._export_url is None:
+        if self._endpoint is None:
             return [self.otlp.run]
         from runlens_stream.integrations.otlp.export import Exporter
 
-        return [self.otlp.run, Exporter(self._bus, self._export_url).run]
+        return [self.otlp.run, Exporter(self._bus, self._endpoint.get_secret_value()).run]
 
     async def content_policy(self) -> ContentPolicy:
         """Its key is stored, so that digests agree across servers and restarts."""

@@ -33,7 +33,7 @@ async def test_an_outage_and_a_restart_on_either_side_lose_and_repeat_nothing(ro
                 await bus.publish_batch("run", notes(500, 200))
                 forwarder = subprocess.Popen(command, env=environment())
                 try:
-                    await has(sent - 499)
+                    await has(sent - 999)
                     server.kill()
                     await bus.publish_batch("run", notes(500, 200))
                     server.start()

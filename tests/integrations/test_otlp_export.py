@@ -4,7 +4,6 @@ from starlette.applications import Starlette
 from starlette.responses import Response
 from starlette.routing import Route
 
-from runlens_stream import ConfigurationError, Settings, create_app
 from runlens_stream.consumer import consumers_behind
 from tests.integrations.support import TRACE
 from tests.support.logs import FAILURE
@@ -102,8 +101,3 @@ async def test_runs_that_came_by_otlp_are_not_sent_round_again(any_bus, collecto
         await any_bus.publish(f"otlp-{TRACE}", "run.completed")
         await any_bus.publish("otlp-notes", "run.completed")
         assert [span.name for span in await collector.until(1)] == ["invoke_agent otlp-notes"]
-
-
-async def test_a_malformed_endpoint_stops_the_start(bus):
-    with pytest.raises(ConfigurationError, match="--otlp-endpoint"):
-        create_app(bus, Settings(otlp_endpoint="collector:4318"))

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-from contextlib import suppress
 
 import httpx2
 from google.protobuf.message import DecodeError
@@ -12,7 +11,6 @@ from opentelemetry.util.re import parse_env_headers
 
 from runlens_stream.bus import EventBus
 from runlens_stream.consumer import Consumer, Stretch
-from runlens_stream.errors import ConfigurationError
 from runlens_stream.events.entries import Position
 from runlens_stream.integrations.history import events_until
 from runlens_stream.integrations.otlp.decoding import PROTOBUF
@@ -29,19 +27,12 @@ _TIMEOUT_SECONDS = 10
 _LONGEST_WAIT_SECONDS = 60
 
 
-def traces_url(endpoint: str) -> httpx2.URL:
-    """The endpoint may be a collector's base URL or the full one. Raises ConfigurationError."""
-    with suppress(httpx2.InvalidURL):
-        url = httpx2.URL(endpoint)
-        if url.scheme in ("http", "https") and url.host:
-            return url.copy_with(path=url.path.rstrip("/").removesuffix(_PATH) + _PATH)
-    raise ConfigurationError("--otlp-endpoint must start with http:// or https:// and a host")
-
-
 class Exporter:
-    def __init__(self, bus: EventBus, url: httpx2.URL) -> None:
+    def __init__(self, bus: EventBus, endpoint: str) -> None:
+        """The endpoint may be a collector's base URL or the full one."""
+        url = httpx2.URL(endpoint)
         self._bus = bus
-        self._url = url
+        self._url = url.copy_with(path=url.path.rstrip("/").removesuffix(_PATH) + _PATH)
         self._consumer = Consumer(bus, NAME, history=True)
         self._runs: Recent[str, tuple[Position, RunSpans]] = Recent(1024)
         self._service_name = os.environ.get("OTEL_SERVICE_NAME") or "runlens-stream"
