@@ -106,7 +106,8 @@ def _read_agent(span: Span, step: Step) -> None:
     step.conversation_id = _text(attributes, "gen_ai.conversation.id", "session.id")
     is_workflow = attributes.get("gen_ai.operation.name") == "invoke_workflow"
     step.is_workflow = is_workflow or span.scope.replace("-", "_").endswith("openai_agents")
-    if not step.failure:
+    result = _text(attributes, "final_result")  # absent if the span has no content
+    if not step.failure and (result is None or '"approvals"' in result):
         step.unanswered = _unanswered_calls(attributes.get("pydantic_ai.all_messages"))
 
 
@@ -131,6 +132,16 @@ def _read_model_call(attributes: Attributes, step: Step, content: ContentPolicy)
     step.usage = usage_of(_count(attributes, _INPUT_TOKENS), _count(attributes, _OUTPUT_TOKENS))
     step.input = content.keep(_first(attributes, "gen_ai.input.messages", "input.value"))
     step.offers = _offers(attributes)
+    parameters = _text(attributes, "model_request_parameters") or ""
+    if '"output_tools":[{' in parameters:  # so that most calls need no parsing
+        step.output_tools = _output_tools(parameters)
+
+
+def _output_tools(parameters: str) -> tuple[str, ...]:
+    match parse_if_json(parameters):
+        case {"output_tools": list(tools)}:
+            return tuple(_text(tool, "name") or "" for tool in tools if isinstance(tool, dict))
+    return ()
 
 
 def _offers(attributes: Attributes) -> Calls:

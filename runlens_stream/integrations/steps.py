@@ -73,6 +73,7 @@ class Step:
     approval: Literal["pending", "denied"] | None = None
     is_workflow: bool = False  # it reports no outcome of its own: that of its last agent counts
     offers: Calls = ()  # that a model asked for
+    output_tools: tuple[str, ...] = ()  # those by which a model gives its answer: they never run
     unanswered: Calls = ()  # left waiting for approval
     denials: Calls = ()  # refused, so they never ran
 
@@ -103,7 +104,7 @@ class ContentPolicy:
         """Keyed, because a plain hash of a short secret could be guessed back."""
         try:
             text = _canonical_json(parse_if_json(arguments))
-        except (TypeError, ValueError):  # keys that do not sort, or a cycle
+        except (TypeError, ValueError, RecursionError):  # keys that do not sort, or no end
             text = ascii(arguments)
         return hashlib.blake2b(text.encode(), key=self.key, digest_size=12).hexdigest()
 

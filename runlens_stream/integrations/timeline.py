@@ -17,6 +17,7 @@ class Timeline:
     def __init__(self, source: str) -> None:
         self.source = source
         self.is_interrupted = self.is_paused = False
+        self.output_tools: set[str] = set()
         self._offers: deque[tuple[str, str]] = deque(maxlen=_REMEMBERED_OFFERS)
         self._pending: dict[str, str] = {}  # call id to its tool.requested
         self._resumable: dict[str, str] = {}  # likewise, from before a pause
@@ -67,6 +68,7 @@ class Timeline:
             data |= {"agent_name": step.name, "status": status, "result": step.output}
         elif step.kind == "llm":
             self._offers.extend(step.offers)
+            self.output_tools.update(step.output_tools)
             action = "failed" if step.failure else "responded"
             data |= {"provider": step.provider, "model": step.name, "usage": step.usage}
             data["response"] = step.output
@@ -115,6 +117,8 @@ class Timeline:
         return self._event(event_id, "permission.evaluated", step.ended, data, step.id)
 
     def _approval_requests(self, agent: Step) -> list[Event]:
+        if any(name in self.output_tools for name, _ in agent.unanswered):
+            return []  # a streamed run stops at its answer
         events, at = [], agent.ended or agent.started
         for index, (name, call_id) in enumerate(agent.unanswered):
             if call_id not in self._pending:

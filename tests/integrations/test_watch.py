@@ -1,6 +1,7 @@
 import asyncio
 import logging
 
+import pydantic_ai
 import pytest
 from agents.testing import ScriptedModel
 from opentelemetry import trace
@@ -155,6 +156,15 @@ async def test_a_pending_approval_is_no_success_and_resumes_in_its_run(framework
     (events,) = runs()
     assert counts(events) == (2, 200, 20, 1, 1, 0)
     assert types(events)[-1] == "run.completed"
+
+
+@pytest.mark.parametrize("with_content", [True, False])
+async def test_a_streamed_structured_answer_is_no_pending_tool(runs, with_content):
+    agent = pydantic_ai.Agent("test", output_type=pydantic_ai.ToolOutput(int, name="answer"))
+    agent.instrument = pydantic_ai.InstrumentationSettings(include_content=with_content)
+    async with agent.run_stream(PROMPT) as answer:
+        await answer.get_output()
+    assert types(runs()[0])[2:] == ["llm.requested", "llm.responded", "run.completed"]
 
 
 async def test_a_client_instrumentation_inside_a_model_call_is_not_counted(

@@ -168,6 +168,7 @@ def _sanitize(step: Step, sanitizer: Sanitizer) -> None:
     if failure := step.failure:
         failure.code = sanitizer.text(failure.code)
         failure.message = failure.message and sanitizer.text(failure.message)
+    step.output_tools = tuple(map(sanitizer.text, step.output_tools))
     for name in ("offers", "unanswered", "denials"):
         if pairs := getattr(step, name):
             setattr(step, name, tuple(tuple(map(sanitizer.text, pair)) for pair in pairs))

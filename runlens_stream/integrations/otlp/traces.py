@@ -120,15 +120,12 @@ class Assembly:
         return self._own_run if is_overdue or (line.is_complete and self._root) else None
 
     def _tell(self, run_id: str, nodes: list[Node]) -> list[Event]:
-        timeline = Timeline(SOURCE)
+        timeline = _timeline(nodes)
         top = next((node for node in nodes if run_id == f"{self._own_run}-{node.step.id}"), None)
         shown = self._choose_shown([node for node in nodes if node is not top])
         events = timeline.start(top.step) if top else []
         if run_id == self._own_run and shown and not self._trace.is_running:
             events = self._start_own_run(timeline, min(node.step.started for node in shown))
-        timeline.is_interrupted = any(
-            node.step.kind == "chain" and node.step.approval == "pending" for node in nodes
-        )
         for _, is_closing, _, node in sorted(self._moments(shown), key=lambda moment: moment[:3]):
             if is_closing:
                 events += timeline.close(node.step)
@@ -186,10 +183,18 @@ class Assembly:
         tops = [line.top for line in lines if line.top]
         last = max(tops, key=lambda top: _end(top.step)) if tops else self._root
         if last and (is_quiet_and_whole or all(line.is_complete for line in lines)):
-            timeline = Timeline(SOURCE)
             ending = replace(self._outcome(last), id=f"turn-{self._trace.turns}")
-            self.events.setdefault(self._own_run, []).extend(timeline.finish(ending))
+            self.events.setdefault(self._own_run, []).extend(_timeline(mine).finish(ending))
             self._trace.is_running = False
+
+
+def _timeline(nodes: list[Node]) -> Timeline:
+    """One that knows what decides whether a run of these spans is waiting."""
+    timeline = Timeline(SOURCE)
+    for node in nodes:
+        timeline.is_interrupted |= node.step.kind == "chain" and node.step.approval == "pending"
+        timeline.output_tools.update(node.step.output_tools)
+    return timeline
 
 
 def _end(step: Step) -> float:
