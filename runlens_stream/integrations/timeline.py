@@ -1,6 +1,7 @@
 """Turning the steps of one run into its events."""
 
 from collections import deque
+from dataclasses import replace
 from typing import Any
 
 from runlens_stream.integrations.steps import Failure, Step
@@ -19,8 +20,8 @@ class Timeline:
         self.is_interrupted = self.is_paused = False
         self.output_tools: set[str] = set()
         self._offers: deque[tuple[str, str]] = deque(maxlen=_REMEMBERED_OFFERS)
-        self._pending: dict[str, str] = {}  # call id to its tool.requested
-        self._resumable: dict[str, str] = {}  # likewise, from before a pause
+        self._pending: dict[str, Step] = {}  # by call id
+        self._resumable: dict[str, Step] = {}  # likewise, from before a pause
 
     @property
     def is_waiting(self) -> bool:
@@ -39,9 +40,14 @@ class Timeline:
         """A run that stopped to ask for approval has not succeeded, so it stays open."""
         events = [*self._denials(step), *self._approval_requests(step)]
         if (self.is_waiting or step.approval == "pending") and not step.failure:
-            self._resumable, self._pending = self._pending, {}
+            self._resumable, self._pending = self._resumable | self._pending, {}
             self.is_paused, self.is_interrupted = True, False
             return [*events, self._state_change(step, step.ended, "running", WAITING)]
+        if not step.failure:  # it went on without them, which is all that some frameworks show
+            events += [
+                self._ruling(replace(tool, approval="denied", ended=step.ended))
+                for tool in self._resumable.values()
+            ]
         event_type = "run.failed" if step.failure else "run.completed"
         data = {"name": step.name, **_error_data(step.failure)}
         if step.kind == "agent":
@@ -103,14 +109,16 @@ class Timeline:
         return None
 
     def _take_request(self, call_id: str) -> str | None:
-        return self._pending.pop(call_id, None) or self._resumable.pop(call_id, None)
+        pending, resumable = self._pending.pop(call_id, None), self._resumable.pop(call_id, None)
+        asked = pending or resumable
+        return asked.id if asked else None
 
     def _ruling(self, step: Step) -> Event:
         data = _tool_data(step)
         if step.approval == "denied":
             data["reason"] = step.failure and step.failure.message
             return self._event(f"{step.id}.denied", "permission.denied", step.ended, data, step.id)
-        self._pending[data["call_id"]] = step.id
+        self._pending[data["call_id"]] = step
         data["reason"] = WAITING
         # With the time, because one call can ask more than once.
         event_id = f"{step.id}.asked.{step.ended}"

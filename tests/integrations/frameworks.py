@@ -55,10 +55,12 @@ class PydanticAI:
     async def run(self):
         self._result = await self._agent.run(PROMPT)
 
-    async def approve(self):
+    async def decide(self, approved):
         await self._agent.run(
             message_history=self._result.all_messages(),
-            deferred_tool_results=self._result.output.build_results(approve_all=True),
+            deferred_tool_results=self._result.output.build_results(
+                approvals={"call-weather": approved}
+            ),
         )
 
 
@@ -105,8 +107,8 @@ class LangGraph:
     async def run(self):
         await self._agent.ainvoke({"messages": [("user", PROMPT)]}, self._config)
 
-    async def approve(self):
-        await self._agent.ainvoke(Command(resume=True), self._config)
+    async def decide(self, approved):
+        await self._agent.ainvoke(Command(resume=approved), self._config)
 
 
 class OpenAIAgents:
@@ -133,9 +135,9 @@ class OpenAIAgents:
     async def run(self):
         self._result = await agents.Runner.run(self._agent, PROMPT)
 
-    async def approve(self):
+    async def decide(self, approved):
         state = self._result.to_state()
-        state.approve(self._result.interruptions[0])
+        (state.approve if approved else state.reject)(self._result.interruptions[0])
         await agents.Runner.run(self._agent, state)
 
 

@@ -152,10 +152,21 @@ async def test_a_pending_approval_is_no_success_and_resumes_in_its_run(framework
     (events,) = runs()
     assert counts(events) == (1, 100, 10, 1, 0, 0)
     assert events[-1]["data"]["to_state"] == "waiting_for_approval"
-    await agent.approve()
+    await agent.decide(approved=True)
     (events,) = runs()
     assert counts(events) == (2, 200, 20, 1, 1, 0)
     assert types(events)[-1] == "run.completed"
+
+
+@pytest.mark.parametrize("framework", [PydanticAI, OpenAIAgents])
+async def test_a_rejected_call_is_denied_once(framework, runs):
+    agent = framework([[("weather", "")], "done"], weather, ask=True)
+    await agent.run()
+    await agent.decide(approved=False)
+    (events,) = runs()
+    (denial,) = of_type(events, "permission.denied")
+    assert denial["parent_event_id"] == of_type(events, "tool.requested")[0]["event_id"]
+    assert counts(events) == (2, 200, 20, 1, 0, 0)
 
 
 @pytest.mark.parametrize("with_content", [True, False])

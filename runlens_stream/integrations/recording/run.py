@@ -5,7 +5,6 @@ import os
 import time
 from collections.abc import Mapping
 from dataclasses import replace
-from types import TracebackType
 from typing import Any, Self
 
 from runlens_stream.integrations.recording.calls import LiveCall, LiveRun, current_call, new_run_id
@@ -50,12 +49,7 @@ class Block:
         self._call.open()
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         # A forked child that leaves the block does not end its parent's step.
         if self._call and self._process == os.getpid():
             self._step.failure = Failure.of(error) or self._step.failure
@@ -64,12 +58,7 @@ class Block:
     async def __aenter__(self) -> Self:
         return self.__enter__()
 
-    async def __aexit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         Block.__exit__(self, kind, error, traceback)
 
     def fail(self, message: str, *, error_code: str = "error", retryable: bool = False) -> None:
@@ -94,21 +83,11 @@ class Run(Block):
         self.run_id = run.run_id
         self._content = ContentPolicy(capture=True, key=run.recorder.digest_key)
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         super().__exit__(kind, error, traceback)
         self.flush()
 
-    async def __aexit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         await super().__aexit__(kind, error, traceback)
         await asyncio.to_thread(self.flush)
 
