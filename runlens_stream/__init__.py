@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from runlens_stream.observers import ObserverError
     from runlens_stream.settings import Settings
     from runlens_stream.stores.local.store import LocalEventStore
+    from runlens_stream.stores.postgres.store import PostgresEventStore as PostgresEventStore
     from runlens_stream.web.app import create_app
 
 __version__ = "0.1.0"
@@ -41,6 +42,7 @@ _HOMES = {
     "LocalEventStore": "stores.local.store",
     "ObservabilityEvent": "events.model",
     "ObserverError": "observers",
+    "PostgresEventStore": "stores.postgres.store",  # not in __all__, since it needs an extra
     "Settings": "settings",
     "aggregate_metrics": "explain.metrics",
     "create_app": "web.app",

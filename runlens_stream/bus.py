@@ -50,6 +50,7 @@ class EventBus:
         self.streams = Hub(store)
         self.observer_errors = ObserverErrors()
         self.background = Tasks()  # cancelled when the bus closes
+        self.consumers: set[str] = set()  # made on this bus, and perhaps not yet stored
         self._tail = tail
         self._observer_timeout = observer_timeout
         self._observers: tuple[Observer, ...] = ()
@@ -201,7 +202,8 @@ class EventBus:
         try:
             await self.drain(timeout)
         except TimeoutError as error:
-            self.observer_errors.record("drain", error)
+            if any(observer.is_behind for observer in self._observers):  # files can wait
+                self.observer_errors.record("drain", error)
         finally:
             await self.background.cancel()
             await self.streams.close()

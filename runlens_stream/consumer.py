@@ -12,11 +12,12 @@ from typing import NamedTuple
 from runlens_stream.bus import EventBus
 from runlens_stream.errors import NotFoundError, StaleCursorError, StorageError
 from runlens_stream.events.entries import START, Position, Record
+from runlens_stream.leadership import lead
 from runlens_stream.stores.base import Change, EventStore, StateChange
-from runlens_stream.tasks import Tasks, wait_until
+from runlens_stream.tasks import wait_until
 
 _NAMES = "consumers"
-_RETRY_SECONDS = 1
+_UNREADABLE_RUN_SECONDS = 30
 
 
 class Stretch(NamedTuple):
@@ -40,19 +41,19 @@ class _Mark(NamedTuple):
         return _Mark(Position.parse(position), float(reached_at))
 
 
-async def consumers_behind(store: EventStore, run_id: str, head: Position) -> list[str]:
-    """The consumers, running or not, that have yet to handle some of the run."""
-    behind = []
-    for name, _ in await store.state.items(_NAMES):
-        mark = await store.state.get(f"{_NAMES}/{name}", run_id)
-        if (_Mark.parse(mark).position if mark else START) != head:
-            behind.append(name)
-    return behind
+async def consumer_names(store: EventStore) -> list[str]:
+    """Those that have ever started on this store, running or not."""
+    return [name for name, _ in await store.state.items(_NAMES)]
+
+
+async def has_handled(store: EventStore, name: str, run_id: str, head: Position) -> bool:
+    mark = await store.state.get(f"{_NAMES}/{name}", run_id)
+    return (_Mark.parse(mark).position if mark else START) == head
 
 
 async def forget_consumer(store: EventStore, name: str) -> None:
     """If it ever runs again, that is its first start."""
-    names = [name for name, _ in await store.state.items(_NAMES)]
+    names = await consumer_names(store)
     if name not in names:
         raise NotFoundError(f"no job has this name; there are: {', '.join(names) or 'none'}")
     space = f"{_NAMES}/{name}"
@@ -82,6 +83,7 @@ class Consumer:
         self.is_first_start = False
         self._news = asyncio.Event()
         self._store.add_listener(self._on_change)
+        bus.consumers.add(name)
 
     @property
     def is_caught_up(self) -> bool:
@@ -96,14 +98,7 @@ class Consumer:
         If it raises or the lead is lost, it starts again from the last commit.
         """
         try:
-            while True:
-                try:
-                    async with self._store.state.lease(self.name) as lost:
-                        if await self._work_until(lost, work):
-                            return
-                except Exception as error:  # noqa: BLE001 - a failing observer disturbs nothing
-                    self._bus.observer_errors.record(self.name, error)
-                    await asyncio.sleep(_RETRY_SECONDS)
+            await lead(self._bus, self.name, lambda: self._resume(work))
         finally:
             self._store.remove_listener(self._on_change)
 
@@ -121,7 +116,7 @@ class Consumer:
                     return stretch
             except StorageError as error:
                 self._bus.observer_errors.record(self.name, error, run_id)
-                self._resting[run_id] = time.monotonic() + 30 * _RETRY_SECONDS
+                self._resting[run_id] = time.monotonic() + _UNREADABLE_RUN_SECONDS
         return None
 
     def wake(self) -> None:
@@ -139,33 +134,17 @@ class Consumer:
         positions = [(space, run_id, mark and f"{mark[0]} {mark[1]}") for run_id, mark in marks]
         await self._store.state.commit([*positions, *changes])
 
-    async def _work_until(self, lost: asyncio.Event, work: Callable[[], Awaitable[None]]) -> bool:
+    async def _resume(self, work: Callable[[], Awaitable[None]]) -> None:
         await self._store.watch()
         stored = await self._store.state.items(f"{_NAMES}/{self.name}")
         self._marks = {run_id: _Mark.parse(mark) for run_id, mark in stored}
         self.is_first_start = await self._store.state.get(_NAMES, self.name) is None
         self._moved, self._resting = set(), {}
         self.surveyed.clear()
-
-        async def survey_and_work() -> None:
-            async with asyncio.TaskGroup() as group:
-                survey = group.create_task(self._survey())
-                await work()
-                survey.cancel()
-
-        tasks = Tasks()
-        working = asyncio.create_task(survey_and_work())
-        try:
-            await asyncio.wait([working, tasks.start(lost.wait())], return_when="FIRST_COMPLETED")
-            if working.done() and (failure := working.exception()):
-                while isinstance(failure, BaseExceptionGroup):
-                    failure = failure.exceptions[0]
-                raise failure
-            return working.done()
-        finally:
-            working.cancel()
-            await asyncio.wait([working])
-            await tasks.cancel()
+        async with asyncio.TaskGroup() as group:
+            survey = group.create_task(self._survey())
+            await work()
+            survey.cancel()
 
     async def _survey(self) -> None:
         heads = await self._store.heads()

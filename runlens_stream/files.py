@@ -1,10 +1,31 @@
-"""Writing files so that a crash leaves either the old one or the new one."""
+"""Locking files, and writing them so that a crash leaves either the old one or the new one."""
 
 import contextlib
+import fcntl
 import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
+
+
+def lock_file(path: str | Path, flags: int, *, wait: bool = True) -> int:
+    """Lock a file or folder until `unlock_file`, or until this process dies.
+
+    Without `wait`, raises BlockingIOError if another has it.
+    """
+    descriptor = os.open(path, flags, 0o666)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BaseException:
+        os.close(descriptor)
+        raise
+    return descriptor
+
+
+def unlock_file(descriptor: int) -> None:
+    # Closing alone would leave the lock to any child that was forked meanwhile.
+    fcntl.flock(descriptor, fcntl.LOCK_UN)
+    os.close(descriptor)
 
 
 def sync_folder(folder: Path) -> None:

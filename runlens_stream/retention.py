@@ -2,12 +2,13 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from typing import Literal, NamedTuple
 
 from runlens_stream.bus import EventBus
-from runlens_stream.consumer import consumers_behind
-from runlens_stream.errors import RunLensError, RunNotFoundError, StorageError
+from runlens_stream.consumer import consumer_names, has_handled
+from runlens_stream.errors import RunNotFoundError, StorageError
+from runlens_stream.leadership import lead
 from runlens_stream.settings import Settings
 from runlens_stream.stores.base import EventStore, Footprint
 
@@ -26,7 +27,16 @@ class Step(NamedTuple):
 
 
 class Retention:
-    def __init__(self, store: EventStore, settings: Settings, *, dry_run: bool = False) -> None:
+    def __init__(
+        self,
+        store: EventStore,
+        settings: Settings,
+        *,
+        dry_run: bool = False,
+        consumers: Iterable[str] = (),
+    ) -> None:
+        """`consumers` count beside those that the store knows of."""
+        self._consumers = set(consumers)
         self._store = store
         self._settings = settings
         self._dry_run = dry_run
@@ -93,8 +103,9 @@ class Retention:
             return "it has no plain log to compress"
         if not (footprint.ours or self._settings.include_other_writers):
             return "it belongs to another writer (--include-other-writers)"
-        if behind := await consumers_behind(self._store, run.run_id, run.head):
-            return f"{', '.join(behind)} has yet to handle its events"
+        for name in sorted(self._consumers.union(await consumer_names(self._store))):
+            if not await has_handled(self._store, name, run.run_id, run.head):
+                return f"{name} has yet to handle its events"
         return None
 
 
@@ -102,14 +113,12 @@ async def keep_retaining(bus: EventBus, settings: Settings) -> None:
     """On one server at a time. Two passes at once would be safe too, only wasted."""
     ages = [age / 2 for age in (settings.archive_after, settings.delete_after) if age]
     interval = min([_LONGEST_INTERVAL_SECONDS, *ages])
-    while True:
-        try:
-            async with bus.store.state.lease("retention") as lost:
-                while not lost.is_set():
-                    async for step in Retention(bus.store, settings).apply():
-                        if step.failed and step.kept_because:
-                            bus.observer_errors.record("retention", step.kept_because, step.run_id)
-                    await asyncio.sleep(interval)
-        except RunLensError as error:
-            bus.observer_errors.record("retention", error)
+
+    async def work() -> None:
+        while True:
+            async for step in Retention(bus.store, settings, consumers=bus.consumers).apply():
+                if step.failed and step.kept_because:
+                    bus.observer_errors.record("retention", step.kept_because, step.run_id)
             await asyncio.sleep(interval)
+
+    await lead(bus, "retention", work)

@@ -17,10 +17,12 @@ from runlens_stream.events.entries import Position, Record
 from runlens_stream.events.filters import TypeFilter
 from runlens_stream.events.timestamps import parse_timestamp
 from runlens_stream.explain.words import parse_phrases
+from runlens_stream.integrations.otlp import traces
 from runlens_stream.stores.local.lines import LogIdentity
 from runlens_stream.stores.local.log import RunLog
 from runlens_stream.stores.local.segments import Archives
 from runlens_stream.streams.sources import JournalCursor
+from tests.integrations.support import TRACE, as_json, span
 from tests.support.clients import connect, http_client
 from tests.support.logs import FAILURE, append, event, line, lines, log_path
 from tests.support.servers import ServerProcess, environment
@@ -93,31 +95,75 @@ def test_a_parser_accepts_text_or_refuses_it_with_its_own_error(parse, text):
             assert parse(str(parsed)) == parsed
 
 
-def websocket_messages():
-    messages = []
-    plausible = st.sampled_from(
-        ["run", "*", "subscribe", "unsubscribe", "0", "1-00000000-1", "j1-1-0", 2**70]
-    )
-    keys = st.sampled_from(
-        ["type", "id", "run_id", "cursor", "tail", "after_sequence", "event_type", "follow"]
-    )
-    subscribes = st.dictionaries(keys, json_values | plausible, max_size=3).map(
-        lambda changes: json.dumps({"type": "subscribe", "id": "a", "run_id": "run"} | changes)
-    )
+def examples(strategy, count):
+    """Drawn ahead, because Hypothesis cannot drive an async test that has a server."""
+    drawn = []
+    settings(max_examples=count)(given(strategy)(lambda example: drawn.append(example)))()
+    return drawn
 
-    @settings(max_examples=300)
-    @given(subscribes | subscribes | st.binary() | st.text() | json_values.map(json.dumps))
-    def collect(message):
-        messages.append(message)
 
-    collect()
-    return messages
+_plausible = st.sampled_from(
+    ["run", "*", "subscribe", "unsubscribe", "0", "1-00000000-1", "j1-1-0", 2**70]
+)
+_message_keys = st.sampled_from(
+    ["type", "id", "run_id", "cursor", "tail", "after_sequence", "event_type", "follow"]
+)
+_subscribes = st.dictionaries(_message_keys, json_values | _plausible, max_size=3).map(
+    lambda changes: json.dumps({"type": "subscribe", "id": "a", "run_id": "run"} | changes)
+)
+websocket_messages = _subscribes | st.binary() | st.text() | json_values.map(json.dumps)
+
+_attribute_keys = st.sampled_from(
+    [
+        *("gen_ai.tool.name", "gen_ai.tool.call.id", "gen_ai.tool.call.arguments", "error.type"),
+        *("gen_ai.usage.input_tokens", "gen_ai.agent.name", "gen_ai.request.model", "output.value"),
+        *("openinference.span.kind", "pydantic_ai.all_messages", "final_result"),
+    ]
+)
+_attribute_values = st.dictionaries(
+    st.sampled_from(["stringValue", "intValue", "doubleValue", "boolValue", "arrayValue"]),
+    json_values | json_values.map(json.dumps) | st.sampled_from(["TOOL", "LLM", "AGENT"]),
+    max_size=1,
+)
+spans = st.builds(
+    lambda plain, attributes, changes: (
+        plain | {"attributes": plain["attributes"] + attributes} | changes
+    ),
+    st.builds(
+        span,
+        st.integers(1, 5),
+        st.integers(0, 5),  # which allows a span to be its own ancestor
+        st.sampled_from(["invoke_agent", "chat", "execute_tool", None]),
+        st.integers(-9, 9),
+        st.integers(-9, 9) | st.just(10**10),
+        st.none() | st.text(max_size=3),
+    ),
+    st.lists(
+        st.fixed_dictionaries({"key": _attribute_keys, "value": _attribute_values}), max_size=2
+    ),
+    st.just({})
+    | st.dictionaries(
+        st.sampled_from([*span(1, 0, None, 0, 0), "events"]), json_values, max_size=1
+    ),
+)
+
+
+async def test_no_spans_break_the_otlp_mapping(api, bus, monkeypatch):
+    monkeypatch.setattr(traces, "HOLD_SECONDS", 0)
+    for number, drawn in enumerate(examples(st.lists(spans, max_size=5), 300), 1):
+        body = json.dumps(as_json(*drawn)).replace(TRACE, f"{number:032x}")
+        reply = await api.post(
+            "/v1/traces", content=body, headers={"Content-Type": "application/json"}
+        )
+        assert reply.status_code in (200, 400), drawn
+    assert bus.observer_errors == []
+    assert len(await bus.store.heads()) > 30
 
 
 async def test_no_websocket_message_breaks_the_socket(any_bus, any_api, caplog):
     await any_bus.publish("run", "note")
     async with connect(str(any_api.base_url).rstrip("/")) as socket:
-        for number, message in enumerate(websocket_messages()):
+        for number, message in enumerate(examples(websocket_messages, 300)):
             await socket.send(message)
             await socket.send(json.dumps({"type": "unsubscribe", "id": "a"}))
             await socket.send(json.dumps({"type": "probe", "id": f"probe-{number}"}))

@@ -12,7 +12,7 @@ from runlens_stream.retention import Retention
 from tests.stores.test_contract import everything
 from tests.support.clients import http_client, story
 from tests.support.logs import FAILURE, append, line, log_path, notes
-from tests.support.servers import environment, run_command, serving
+from tests.support.servers import environment, free_port, run_command, serving
 from tests.support.waiting import eventually, numbers
 
 END = {"event_type": "run.completed", "event_id": "end"}
@@ -125,6 +125,15 @@ async def test_events_that_alerts_have_yet_to_handle_are_kept(new_bus, receiver)
 
         await eventually(is_deleted)
         assert (await receiver.bodies(1))[0]["run_id"] == "run"
+
+
+async def test_an_export_that_has_only_just_been_configured_holds_runs_back_too(any_bus):
+    await finished_run(any_bus)
+    settings = {"otlp_endpoint": f"http://127.0.0.1:{free_port()}", "delete_after": 0.01}
+    async with serving(any_bus, **settings):
+        await eventually(lambda: any_bus.observer_errors)
+        await asyncio.sleep(0.2)
+        assert await any_bus.store.run("run")
 
 
 async def test_the_command_has_a_dry_run_and_leaves_other_writers_alone_unless_told(bus, root):

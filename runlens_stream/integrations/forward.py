@@ -11,9 +11,9 @@ from collections.abc import Sequence
 
 from runlens_stream.bus import EventBus
 from runlens_stream.client import Client, RemoteError, run_path
-from runlens_stream.consumer import Consumer, Stretch, consumers_behind
+from runlens_stream.consumer import Consumer, Stretch, has_handled
 from runlens_stream.errors import ConfigurationError
-from runlens_stream.events.entries import Position, Record
+from runlens_stream.events.entries import Record
 from runlens_stream.integrations.recent import Recent
 from runlens_stream.integrations.retries import retry_delays
 from runlens_stream.settings import Settings, load_settings
@@ -138,8 +138,4 @@ async def forward_until(closing: asyncio.Event, bus: EventBus, url: str, patienc
 
 async def _has_arrived(bus: EventBus, run_id: str, name: str) -> bool:
     run = await bus.store.run(run_id)
-    if run is None:
-        return True
-    # One that has not finished its first start is not listed, even for a place it cannot be at.
-    has_started = name in await consumers_behind(bus.store, run_id, Position(-1))
-    return has_started and name not in await consumers_behind(bus.store, run_id, run.head)
+    return run is None or await has_handled(bus.store, name, run_id, run.head)

@@ -4,7 +4,7 @@ from starlette.applications import Starlette
 from starlette.responses import Response
 from starlette.routing import Route
 
-from runlens_stream.consumer import consumers_behind
+from runlens_stream.consumer import has_handled
 from tests.integrations.support import TRACE
 from tests.support.logs import FAILURE
 from tests.support.servers import serving, serving_app
@@ -58,10 +58,7 @@ async def test_spans_have_parents_status_and_usage_across_a_restart(
         await collector.until(1)
         head = (await bus.store.run("run")).head
 
-        async def is_stored():
-            return "otlp-export" not in await consumers_behind(bus.store, "run", head)
-
-        await eventually(is_stored)
+        await eventually(lambda: has_handled(bus.store, "otlp-export", "run", head))
     await bus.publish("run", "tool.failed", FAILURE, parent_event_id="t")
     await bus.publish("run", "run.failed", {"error_message": "gave up"})
     async with serving(await new_bus(), otlp_endpoint=f"{collector.url}/v1/traces"):

@@ -22,7 +22,7 @@ from runlens_stream.stores.local import writer
 from tests.stores.test_contract import everything
 from tests.support.logs import append, event, line, lines, log_path, notes, stored
 from tests.support.servers import environment
-from tests.support.waiting import numbers
+from tests.support.waiting import numbers, soon
 
 
 async def read(bus, run_id="run"):
@@ -245,6 +245,21 @@ async def test_a_failed_fsync_is_not_acknowledged_and_leaves_the_log_as_it_was(
             await bus.publish("run", "note", event_id="retried")
     assert len(stored(root)) == 1
     assert (await bus.publish("run", "note", event_id="retried")).sequence == 2
+
+
+async def test_a_child_forked_during_a_write_does_not_keep_the_lock(bus, monkeypatch):
+    lock_run, inherited = writer.lock_run, []
+
+    def lock_and_share(folder):  # a fork shares the descriptor just as `dup` does
+        inherited.append(os.dup(lock := lock_run(folder)))
+        return lock
+
+    monkeypatch.setattr(writer, "lock_run", lock_and_share)
+    try:
+        assert [(await soon(bus.publish("run", "note"))).sequence for _ in range(2)] == [1, 2]
+    finally:
+        for descriptor in inherited:
+            os.close(descriptor)
 
 
 async def test_several_processes_append_to_one_run(bus, root):

@@ -11,9 +11,8 @@ import httpx2
 import pytest
 from websockets import ConnectionClosed
 
-from runlens_stream import ConfigurationError, EventBus
+from runlens_stream import ConfigurationError, EventBus, PostgresEventStore
 from runlens_stream.stores.postgres import journal
-from runlens_stream.stores.postgres.store import PostgresEventStore
 from tests.support import clients
 from tests.support.clients import http_client, sse, story
 from tests.support.logs import FAILURE, notes

@@ -22,6 +22,7 @@ from runlens_stream.integrations.otlp.decoding import Received, Refusal
 from runlens_stream.integrations.otlp.traces import Assembly, Node, Trace
 from runlens_stream.integrations.spans import read_span
 from runlens_stream.integrations.steps import ContentPolicy, Step
+from runlens_stream.leadership import lead
 from runlens_stream.stores.base import StateChange
 from runlens_stream.tasks import wait_until
 from runlens_stream.workers import Workers, settle
@@ -31,7 +32,6 @@ _INBOX, _OUTBOX, _TRACES, _DEADLINES = (f"{NAME}/{s}" for s in ("in", "out", "tr
 _FORMAT: Literal[1] = 1
 _PAGE = 64
 _POLL_SECONDS = 0.5  # for deadlines, and for what other servers took in
-_RETRY_SECONDS = 1
 # A sender of a few traces finds its runs published on return; a bulk sender is not held up.
 _FEW_TRACES = 8
 _PUBLISH_PATIENCE_SECONDS = 2
@@ -62,31 +62,29 @@ class Intake:
 
     async def run(self) -> None:
         try:
-            while True:
-                try:
-                    async with self._state.lease(NAME) as lost:
-                        await self._lead(lost)
-                except Exception as error:  # noqa: BLE001 - all is stored, so try again
-                    self._bus.observer_errors.record(NAME, error)
-                    await asyncio.sleep(_RETRY_SECONDS)
-                finally:
-                    self._waiters = None
+            await lead(self._bus, NAME, self._lead)
         finally:
             self._workers.close()
 
-    async def _lead(self, lost: asyncio.Event) -> None:
+    async def _lead(self) -> None:
         self._waiters = []
+        try:
+            await self._take_out()
+        finally:
+            self._waiters = None
+
+    async def _take_out(self) -> None:
         await self._publish(await self._state.items(_OUTBOX))
-        while not lost.is_set():
+        while True:
             self._news.clear()
-            waiters, self._waiters = self._waiters, []
+            waiters, self._waiters = self._waiters or [], []
             after = None
-            while not lost.is_set() and (parcels := await self._next_parcels(after)):
+            while parcels := await self._next_parcels(after):
                 await self._advance(parcels, ())
                 after = parcels[-1][0]
             for waiter in waiters:
                 settle(waiter, None)
-            if not lost.is_set() and (due := await self._due_traces()):
+            if due := await self._due_traces():
                 await self._advance([], due)
                 continue
             await wait_until(self._news, _POLL_SECONDS)

@@ -32,7 +32,7 @@ class Recorder:
         self._parents_writers: list[Writer | None] = []
         self._starting = threading.RLock()
         self._is_exiting = False
-        # Flushed first, or the child would inherit the lock of a write under way, and keep it.
+        # Flushed first, so that the parent's events come before the child's.
         os.register_at_fork(before=self.flush, after_in_child=self._start_afresh)
 
     def send(self, run_id: str, events: Sequence[Event]) -> None:

@@ -57,6 +57,7 @@ class Writer:
     async def _serve(self) -> None:
         writes, waiter = Tasks(), Workers("runlens-outbox", limit=1)
         closing, forwarding = asyncio.Event(), Tasks()
+        await self.bus.store.open()
         if self._url is not None:
             forwarding.start(self._forward(self._url, closing))
         while backlog := await waiter.run(self.outbox.due.get):

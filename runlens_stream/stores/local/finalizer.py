@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import fcntl
 import logging
 import os
 import re
@@ -14,6 +13,7 @@ from runlens_stream.events.entries import Record
 from runlens_stream.events.limits import KIB
 from runlens_stream.explain.derived import STAMP, DerivedFiles, Stamp
 from runlens_stream.explain.documents import our_manifest
+from runlens_stream.files import lock_file, unlock_file
 from runlens_stream.stores.base import Change
 from runlens_stream.stores.local.layout import MARKER, is_ours, list_run_ids, locate
 from runlens_stream.stores.local.lines import RewrittenError
@@ -37,9 +37,8 @@ def finalize_in_place(log: RunLog, sync: bool) -> list[str] | None:
     assert info and signature
     if info.problems:
         raise info.problems[0].error()
-    lock = os.open(folder / "runtime", os.O_RDONLY)
+    lock = lock_file(folder / "runtime", os.O_RDONLY)  # not the writers': they need not wait
     try:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # not the writers' lock: they need not wait for this
         if locate(str(folder)) != signature or log.info is not info:
             return None
         # An archived run's views would take more room than the archive saves.
@@ -48,7 +47,7 @@ def finalize_in_place(log: RunLog, sync: bool) -> list[str] | None:
             files.add(record for record in records if record.sequence <= info.head.sequence)
             return files.commit(our_manifest(folder, info.run_id, info.summary), signature.size)
     finally:
-        os.close(lock)
+        unlock_file(lock)
 
 
 def _may_be_unfinalized(path: str) -> bool:

@@ -2,13 +2,14 @@
 
 import asyncio
 import contextlib
-import fcntl
+import os
 import sqlite3
 from collections.abc import AsyncIterator, Iterable
 from pathlib import Path
 from urllib.parse import quote
 
-from runlens_stream.errors import StorageError
+from runlens_stream.errors import StorageError, storage_errors
+from runlens_stream.files import lock_file, unlock_file
 from runlens_stream.stores.base import StateChange, StateStore
 from runlens_stream.stores.local.database import (
     Database,
@@ -84,14 +85,19 @@ class LocalState(StateStore):
     @contextlib.asynccontextmanager
     async def lease(self, name: str) -> AsyncIterator[asyncio.Event]:
         await self._database.run(schema_version)  # makes the folder, or says why it cannot
-        with (self._folder / f"{quote(name, safe='')}.lock").open("ab") as lock:
-            while True:
-                try:
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    break
-                except BlockingIOError:
-                    await asyncio.sleep(_LEASE_POLL_SECONDS)
+        path, lock = self._folder / f"{quote(name, safe='')}.lock", None
+        while lock is None:
+            with (
+                storage_errors("cannot use the state folder"),
+                contextlib.suppress(BlockingIOError),
+            ):
+                lock = lock_file(path, os.O_RDWR | os.O_CREAT, wait=False)
+            if lock is None:
+                await asyncio.sleep(_LEASE_POLL_SECONDS)
+        try:
             yield asyncio.Event()
+        finally:
+            unlock_file(lock)
 
     async def close(self) -> None:
         await self._database.close()

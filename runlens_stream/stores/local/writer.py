@@ -1,7 +1,6 @@
 """Appending to a run's log: one lock, one write and one fsync for a whole group of batches."""
 
 import contextlib
-import fcntl
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -9,7 +8,7 @@ from pathlib import Path
 
 from runlens_stream.events.codec import Draft
 from runlens_stream.events.entries import Position, Record
-from runlens_stream.files import atomic_file, sync_folder
+from runlens_stream.files import atomic_file, lock_file, sync_folder, unlock_file
 from runlens_stream.stores.appends import AppendPlan, Outcome
 from runlens_stream.stores.base import Change
 from runlens_stream.stores.local.layout import LOG, MARKER, Signature, claim
@@ -21,17 +20,8 @@ _APPEND_FLAGS = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW | os.O_NO
 
 
 def lock_run(folder: str) -> int:
-    """Exclude every other writer of one of our runs, until the returned descriptor is closed.
-
-    The kernel frees the lock of a writer that dies.
-    """
-    marker = os.open(f"{folder}/{MARKER}", os.O_RDWR)
-    try:
-        fcntl.flock(marker, fcntl.LOCK_EX)
-    except BaseException:
-        os.close(marker)
-        raise
-    return marker
+    """Exclude every other writer of one of our runs."""
+    return lock_file(f"{folder}/{MARKER}", os.O_RDWR)
 
 
 @contextlib.contextmanager
@@ -40,7 +30,7 @@ def write_lock(folder: str) -> Iterator[None]:
     try:
         yield
     finally:
-        os.close(lock)
+        unlock_file(lock)
 
 
 class LogWriter:
@@ -71,7 +61,7 @@ class LogWriter:
             # Also with nothing new: a repeat may match a line that a killed writer never synced.
             signature = self._write(plan.records)
         finally:
-            os.close(lock)
+            unlock_file(lock)
         if plan.records:
             for event_id, event in plan.events.items():
                 ids.add(event_id, event.sequence)
