@@ -55,13 +55,13 @@ def stalled_client():
     )
 
 
-def _at_1000_a_second(name, subscribe, choose):
+def _at_1000_a_second(name, subscribe, choose, batch=1):
     with RunLens() as server, Load(server, publishers=32) as load:
         subscribe(load)
         load.publish(choose, count=200)  # makes the runs
         load.settle()
         load.delays.clear()
-        rate = load.publish(choose, seconds=5, rate=1000) / 5
+        rate = load.publish(choose, seconds=5, rate=1000 / batch, batch=batch) * batch / 5
         load.finish()
     figure(
         f"{name}: p99", delays(load.delays)[1], "ms", ("<", 50), f"{number(rate)} events/s taken"
@@ -83,16 +83,22 @@ def spread():
             types = (f"t{index % 50}", f"t{(index + 7) % 50}")
             load.subscribe(TRANSPORTS[index // 500], "run", types=types, sampled=index % 7 == 0)
 
-    def all_runs(load):
-        for transport in TRANSPORTS:
-            load.crowd(transport, "*", 500)
-        load.settle()
+    def all_runs(count):
+        def subscribe(load):
+            for transport in TRANSPORTS:
+                load.crowd(transport, "*", count // 2)
+            load.settle()
+
+        return subscribe
+
+    def many_types(turn):
+        return "run", f"t{turn % 50}"
 
     _at_1000_a_second("200 runs with 5 subscribers each", five_each, many_runs)
-    _at_1000_a_second(
-        "1,000 subscribers, 50 filters", filtered, lambda turn: ("run", f"t{turn % 50}")
-    )
-    _at_1000_a_second("1,000 subscribers to all of 200 runs", all_runs, many_runs)
+    # One run has one connection, which cannot make 1,000 POSTs a second beside the fan-out.
+    _at_1000_a_second("1,000 subscribers, 50 filters, POSTs of 2", filtered, many_types, batch=2)
+    _at_1000_a_second("100 subscribers to all of 200 runs", all_runs(100), many_runs)
+    _at_1000_a_second("1,000 subscribers to all of 200 runs", all_runs(1000), many_runs)
 
 
 def reconnect_storm():

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import itertools
 import re
-import time
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
@@ -23,7 +22,8 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _CURSOR = re.compile(r"(-?[0-9]{1,18})_([0-9]{1,19})")
 _RUNS_A_STEP = 100
 _EVENTS_A_STEP = 2000
-_EVENTS_A_BUSY_STEP = 100
+_EVENTS_A_SMALL_STEP = 100
+_BUSY_CHANGES = 5
 _QUIET_SECONDS = 0.5
 _RETRY_SECONDS = 5
 
@@ -65,7 +65,7 @@ class Searcher:
         self._workers = workers
         self._behind: dict[str, None] = {}
         self._surveyed = False
-        self._changed_at = 0.0
+        self._changes = 1  # so that start-up, too, gets its quiet
         self._news = asyncio.Event()
         self._stepping = asyncio.Lock()
         store.add_listener(self._on_change)
@@ -108,24 +108,27 @@ class Searcher:
         return Found([hit.encoded for hit in hits[:limit]], next_cursor, indexing)
 
     async def keep_up(self, errors: ObserverErrors) -> None:
-        """Index in the background: freely while no events arrive, otherwise a little at a time."""
+        """Index in the background: freely while quiet, a little under light load, else not."""
         while True:
             try:
                 await self._survey()
                 self._news.clear()
                 if not self._behind:
                     await self._news.wait()
-                is_quiet = time.monotonic() - self._changed_at > _QUIET_SECONDS
-                if not is_quiet:
-                    await asyncio.sleep(_QUIET_SECONDS)
-                await self._step(None, _EVENTS_A_STEP if is_quiet else _EVENTS_A_BUSY_STEP)
+                if not self._changes:
+                    await self._step(None, _EVENTS_A_STEP)
+                    continue
+                self._changes = 0
+                await asyncio.sleep(_QUIET_SECONDS)
+                if self._changes < _BUSY_CHANGES:
+                    await self._step(None, _EVENTS_A_SMALL_STEP)
             except RunLensError as error:
                 errors.record("search", error)
                 await asyncio.sleep(_RETRY_SECONDS)
 
     def _on_change(self, change: Change) -> None:
         self._behind[change.run_id] = None
-        self._changed_at = time.monotonic()
+        self._changes += 1
         self._news.set()
 
     async def _survey(self) -> None:

@@ -104,6 +104,4 @@ def _tune_process() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 1 << 20), most_files))
     # A thread that checks a large log must hand over to the event loop promptly.
     sys.setswitchinterval(0.0005)
-    # Open streams are many long-lived objects, and each full collection walks them all.
-    gc.freeze()
-    gc.set_threshold(20_000, 20, 50)
+    gc.freeze()  # what is loaded by now stays, so no collection need walk it

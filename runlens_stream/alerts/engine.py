@@ -7,6 +7,7 @@ own timestamps, so catching up after an outage gives the same alerts as keeping 
 import hashlib
 import json
 import math
+import re
 from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
 
@@ -16,13 +17,15 @@ from runlens_stream.alerts.memory import Event, Firing, Held, RuleMemory, RunMem
 from runlens_stream.alerts.wording import describe_event, one_line
 from runlens_stream.durations import format_duration
 from runlens_stream.events.entries import Record
+from runlens_stream.events.filters import TypeFilter
 from runlens_stream.explain.calls import text_of
 from runlens_stream.explain.facts import CLEARING_TYPES, SUBJECT_KEYS, matter_of
 from runlens_stream.explain.usage import spent_tokens
 
 _RUN_TYPES = ("run.started", "run.completed", "run.failed")
 _CALL_TYPES = ("tool.requested", "tool.started", "tool.completed", "tool.failed")
-_HIDDEN = ("[REDACTED]", "[EXTERNAL_PATH]", "[TRUNCATED")
+_RECOVERY_TYPES = CLEARING_TYPES | {"recovery.started"}
+_HIDDEN = re.compile(r"\[(?:REDACTED|EXTERNAL_PATH|TRUNCATED)")
 _TRACKED_CALLS = 100
 
 
@@ -37,24 +40,35 @@ class Engine:
         self._budgets = [(r, r.tokens_over) for r in rules if r.tokens_over is not None]
         self._loops = [rule for rule in rules if rule.repeats]
         self._stalls = [(rule, rule.stalled_for) for rule in rules if rule.stalled_for]
-        self._holds = any(rule.unless_recovered_within for rule in rules)
+        self._held_types: set[str] = set()  # those that a rule has ever held
         self.counts_tokens = bool(self._budgets)
         self.needs_outcome = bool(self._stalls)
+        holds_tools = any(
+            rule.unless_recovered_within and TypeFilter.parse(rule.on).matches("tool.failed")
+            for rule in rules
+        )
         self._followed = {
             *_RUN_TYPES,
             *(["llm.responded"] if self._budgets else ()),
             *(["tool.requested"] if self._loops else ()),
-            *([*CLEARING_TYPES, *_CALL_TYPES, "recovery.started"] if self._holds else ()),
+            *(_CALL_TYPES if holds_tools else ()),
         }
+        self._tracks_calls = holds_tools
 
     def on_records(
         self, run: RunMemory, records: Sequence[Record], now: float, muted: Collection[str] = ()
     ) -> list[Firing]:
         """Rules named in `muted` take no notice of these records."""
         firings: list[Firing] = []
+        is_holding = any(memory.held for memory in run.rules.values())
         for record in records:
-            if record.event_type in self._followed or self._matcher.may_match(record.event_type):
+            event_type = record.event_type
+            is_followed = event_type in self._followed or (
+                is_holding and event_type in _RECOVERY_TYPES
+            )
+            if is_followed or self._matcher.may_match(record):
                 firings += self._on_event(run, record.fields(), now, muted)
+                is_holding = is_holding or event_type in self._held_types
         if records and self._stalls:
             run.last_event = None if run.finished else records[-1].fields()
             for rule, stalled_for in self._stalls:
@@ -98,7 +112,9 @@ class Engine:
         self, run: RunMemory, event: Event, now: float, muted: Collection[str]
     ) -> Iterator[Firing]:
         event_type = event["event_type"]
-        if self._holds:
+        if self._tracks_calls and event_type in _CALL_TYPES:
+            _note_call(run, event)
+        if event_type in _RECOVERY_TYPES:
             self._note_recovery(run, event)
         for rule in self._matcher.matching(event_type, event["data"]):
             if rule.name in muted:
@@ -109,6 +125,7 @@ class Engine:
                     Held(event=event, due=now + rule.unless_recovered_within, beside=run.open_calls)
                 )
                 memory.last_held = event["event_id"]
+                self._held_types.add(event_type)
             else:
                 yield from self._count(run, rule, event, now)
         for rule, summary in self._thresholds_passed(run, event):
@@ -143,10 +160,7 @@ class Engine:
         return []
 
     def _note_recovery(self, run: RunMemory, event: Event) -> None:
-        event_type, call_id = event["event_type"], text_of(event["data"], ("call_id",))
-        if event_type in _CALL_TYPES and call_id:
-            others = [other for other in run.open_calls[-_TRACKED_CALLS:] if other != call_id]
-            run.open_calls = [*others, call_id] if event_type in _CALL_TYPES[:2] else others
+        event_type = event["event_type"]
         for name, memory in run.rules.items():
             if event_type == "recovery.started":
                 memory.recovering = memory.last_held
@@ -197,6 +211,12 @@ class Engine:
         return run.rules.get(rule.name) or run.rules.setdefault(rule.name, RuleMemory())
 
 
+def _note_call(run: RunMemory, event: Event) -> None:
+    if call_id := text_of(event["data"], ("call_id",)):
+        others = [other for other in run.open_calls[-_TRACKED_CALLS:] if other != call_id]
+        run.open_calls = [*others, call_id] if event["event_type"] in _CALL_TYPES[:2] else others
+
+
 def _is_retry(success: Event, held: Held) -> bool:
     was_beside = text_of(success["data"], ("call_id",)) in held.beside
     return not was_beside and matter_of(success) == matter_of(held.event)
@@ -206,7 +226,7 @@ def _fingerprint(event: Event) -> str | None:
     """What makes two calls the same. Arguments that are absent or hidden equal no others."""
     data = event["data"]
     arguments = data.get("arguments_digest") or data.get("arguments")
-    text = json.dumps([data.get("tool_name"), arguments], sort_keys=True)
-    if arguments is None or any(marker in text for marker in _HIDDEN):
+    if arguments is None or _HIDDEN.search(repr(arguments)):
         return None
+    text = json.dumps([data.get("tool_name"), arguments], sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()

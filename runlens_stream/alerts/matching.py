@@ -1,10 +1,14 @@
 """Finding the `on` rules that an event matches, without trying each one."""
 
+import re
 from collections.abc import Hashable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
+from pydantic_core import to_json
+
 from runlens_stream.alert_rules import AlertRule
+from runlens_stream.events.entries import Record
 from runlens_stream.events.filters import TypeFilter
 
 _Path = tuple[str, ...]
@@ -35,9 +39,12 @@ class Matcher:
     def __init__(self, rules: Sequence[AlertRule]) -> None:
         self._rules = [(rule, TypeFilter.parse(rule.on)) for rule in rules if rule.on]
         self._index = lru_cache(maxsize=1024)(self._build_index)
+        self._sign = lru_cache(maxsize=1024)(self._build_sign)
 
-    def may_match(self, event_type: str) -> bool:
-        return bool(self._index(event_type))
+    def may_match(self, record: Record) -> bool:
+        """A look at the bytes, which spares most events from being parsed."""
+        sign = self._sign(record.event_type)
+        return sign is not None and sign.search(record.encoded) is not None
 
     def matching(self, event_type: str, data: dict[str, Any]) -> Iterator[AlertRule]:
         for path, by_value in self._index(event_type).items():
@@ -53,3 +60,12 @@ class Matcher:
                 (path, value), *others = list(_conditions(rule.where)) or [((), None)]
                 index.setdefault(path, {}).setdefault(value, []).append((rule, others))
         return index
+
+    def _build_sign(self, event_type: str) -> re.Pattern[bytes] | None:
+        """Matches wherever a rule's first condition could hold. Only text has one spelling."""
+        signs = []
+        for path, by_value in self._index(event_type).items():
+            values = [re.escape(to_json(v)) if isinstance(v, str) else b"" for v in by_value]
+            key = re.escape(to_json(path[-1]) + b":") if path else b""
+            signs.append(b"%s(?:%s)" % (key, b"|".join(values)))
+        return re.compile(b"|".join(signs)) if signs else None

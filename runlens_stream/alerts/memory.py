@@ -1,9 +1,10 @@
 """What the rules remember about one run. It is stored, so timers and counts outlive a crash."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter
 
 Event = dict[str, Any]
 
@@ -39,14 +40,17 @@ class RuleMemory(BaseModel):
         yield from (time for time in (self.stalls_at, self.cooldown_ends) if time is not None)
 
 
-class RunMemory(BaseModel):
-    rules: dict[str, RuleMemory] = {}
+@dataclass(slots=True)
+class RunMemory:
+    """Not a model, whose assignments are slow: this one changes with nearly every event."""
+
+    rules: dict[str, RuleMemory] = field(default_factory=dict)
     last_event: Event | None = None
     finished: bool = False
     tokens: int | None = None
     repeated_call: str | None = None
     repeats: int = 0
-    open_calls: list[str] = []
+    open_calls: list[str] = field(default_factory=list)
 
     @property
     def is_blank(self) -> bool:
@@ -56,3 +60,6 @@ class RunMemory(BaseModel):
 
     def next_timer(self) -> float | None:
         return min((time for rule in self.rules.values() for time in rule.timers()), default=None)
+
+
+RUN_MEMORY = TypeAdapter(RunMemory)

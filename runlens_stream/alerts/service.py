@@ -13,7 +13,7 @@ from runlens_stream.alerts.bodies import Neighbourhood, alert_body, alert_id, li
 from runlens_stream.alerts.destinations import Destinations
 from runlens_stream.alerts.dispatch import Dispatcher
 from runlens_stream.alerts.engine import Engine
-from runlens_stream.alerts.memory import Firing, RunMemory
+from runlens_stream.alerts.memory import RUN_MEMORY, Firing, RunMemory
 from runlens_stream.alerts.outbox import Alert, Outbox
 from runlens_stream.bus import EventBus
 from runlens_stream.consumer import Consumer, Stretch
@@ -76,8 +76,7 @@ class _Term:
     async def load(self) -> None:
         state = self._store.state
         self._memories = {
-            run_id: RunMemory.model_validate_json(text)
-            for run_id, text in await state.items(_MEMORIES)
+            run_id: RUN_MEMORY.validate_json(text) for run_id, text in await state.items(_MEMORIES)
         }
         started = {name for name, _ in await state.items(_STARTED_RULES)}
         self._new_rules = self._destinations.keys() - started
@@ -186,7 +185,7 @@ class _Term:
     async def _commit(self) -> None:
         memories = [(run_id, self._memories.get(run_id)) for run_id in self._unsaved]
         self._changes += (
-            (_MEMORIES, run_id, m.model_dump_json(exclude_defaults=True) if m else None)
+            (_MEMORIES, run_id, RUN_MEMORY.dump_json(m).decode() if m else None)
             for run_id, m in memories
         )
         await self._consumer.commit(self._changes)

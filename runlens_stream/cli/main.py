@@ -1,5 +1,7 @@
 """The `runlens-stream` command."""
 
+import gc
+
 import click
 
 from runlens_stream import __version__
@@ -35,3 +37,5 @@ class _Commands(click.Group):
 @click.version_option(__version__, prog_name="runlens-stream")
 def main() -> None:
     """Watch AI agents while they run. Try `runlens-stream demo`."""
+    # Imports and open streams make many objects that last, and each collection walks them again.
+    gc.set_threshold(20_000, 20, 50)

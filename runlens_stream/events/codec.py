@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Mapping
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
@@ -11,13 +12,13 @@ from pydantic_core import from_json
 from runlens_stream.errors import InvalidEventError
 from runlens_stream.events.catalog import CATALOG, REQUIRED_WHEN_READING
 from runlens_stream.events.limits import Limits
-from runlens_stream.events.model import ObservabilityEvent
+from runlens_stream.events.model import MAX_SEQUENCE, ObservabilityEvent
 from runlens_stream.events.sanitize import Sanitizer, sanitize_text
 from runlens_stream.events.shrink import MAX_STORED_BYTES, shrink
 
 _FIELDS = frozenset(ObservabilityEvent.model_fields)
-_STORED_FIELDS = ("event_id", "run_id", "sequence", "timestamp", "event_type")
-_LONGEST_SEQUENCE = 16
+_STORED_FIELDS = dict.fromkeys(("event_id", "run_id", "sequence", "timestamp", "event_type"))
+_SAFE_BYTES = MAX_STORED_BYTES - len(str(MAX_SEQUENCE))
 _validate = ObservabilityEvent.__pydantic_validator__.validate_python
 _encode = ObservabilityEvent.__pydantic_serializer__.to_json
 
@@ -31,6 +32,7 @@ class Draft(NamedTuple):
 
     event: ObservabilityEvent
     encoded: bytes
+    has_new_id: bool  # made just now, so no store can know it
 
     def line(self, sequence: int) -> bytes:
         # Quotes inside JSON strings are escaped, so the first match is the field itself.
@@ -40,7 +42,7 @@ class Draft(NamedTuple):
 def parse_json(text: bytes | str) -> Any:
     """Parse JSON. Raises InvalidEventError with the place of the fault, never the text."""
     try:
-        return from_json(text)
+        return from_json(text, cache_strings="keys")
     except ValueError:
         pass
     # The fast parser refuses escaped lone surrogates, which Python's json module writes.
@@ -63,29 +65,30 @@ def draft_event(fields: object, run_id: str, run_dir: str | None, limits: Limits
     With no `limits`, the rules for reading apply: what is oversized is shortened, and only
     `tool.failed` has required keys.
     """
-    given = {**_as_object(fields), "sequence": 1}
-    for optional in ("timestamp", "source", "event_id", "run_id"):
-        if given.get(optional, "") is None:
-            del given[optional]
-    if "event_id" not in given:
+    given = dict(fields if type(fields) is dict else _as_object(fields), sequence=1)
+    if has_new_id := given.get("event_id") is None:
         given["event_id"] = "evt_" + os.urandom(12).hex()
-    given.setdefault("run_id", run_id)
-    return Draft(*_finish(given, run_id, run_dir, limits))
+    if given.get("run_id") is None:
+        given["run_id"] = run_id
+    if given.get("timestamp") is None:
+        given["timestamp"] = datetime.now(UTC)
+    event, encoded = _finish(given, run_id, run_dir, limits)
+    return Draft(event, encoded, has_new_id)
 
 
 def read_event(
     fields: object, run_id: str, run_dir: str | None
 ) -> tuple[ObservabilityEvent, bytes]:
-    """Check and clean an event found in a log. Returns it with its encoding."""
-    given = dict(_as_object(fields))
-    for name in _STORED_FIELDS:
-        if name not in given:
-            raise InvalidEventError(f"{name} is required", field=name)
+    """Check and clean an event found in a log, using up `fields`. Returns it with its encoding."""
+    given = fields if type(fields) is dict else dict(_as_object(fields))
+    if not given.keys() >= _STORED_FIELDS.keys():
+        name = next(name for name in _STORED_FIELDS if name not in given)
+        raise InvalidEventError(f"{name} is required", field=name)
     return _finish(given, run_id, run_dir, None)
 
 
 def _as_object(fields: object) -> Mapping[str, Any]:
-    if not isinstance(fields, (dict, Mapping)):
+    if not isinstance(fields, Mapping):
         raise InvalidEventError("an event must be a JSON object", field=None)
     return fields
 
@@ -96,39 +99,34 @@ def _finish(
     if given["run_id"] != run_id:
         raise InvalidEventError("run_id is not the id of this run", field="run_id")
     sanitizer = Sanitizer(run_dir, limits)
-    _sanitize_fields(given, sanitizer)
+    data, source = given.get("data"), given.get("source")
+    if type(data) is dict or isinstance(data, Mapping):
+        given["data"] = sanitizer.mapping(data)
+    elif data is None:
+        given["data"] = {}
+    if source is None or isinstance(source, str):
+        given["source"] = "api" if source is None else sanitizer.text(source)
+    if not _FIELDS.issuperset(given):
+        extra = {key: given.pop(key) for key in list(given) if key not in _FIELDS}
+        given = sanitizer.mapping(extra) | given
     try:
         event: ObservabilityEvent = _validate(given)
     except ValidationError as error:
         field, message = describe_validation_error(error)
         raise InvalidEventError(message, field=field) from None
-    for key in (CATALOG if limits else REQUIRED_WHEN_READING).get(event.event_type, ()):
+    event_type = given["event_type"]
+    for key in (CATALOG if limits else REQUIRED_WHEN_READING).get(event_type, ()):
         if key not in event.data:
-            raise InvalidEventError(
-                f"data.{key} is required for {event.event_type}", field=f"data.{key}"
-            )
+            raise InvalidEventError(f"data.{key} is required for {event_type}", field=f"data.{key}")
     encoded = _encode(event)
     if limits:
         limits.check_size(len(encoded) + sanitizer.long_text_bytes)
-    if len(encoded) > MAX_STORED_BYTES - _LONGEST_SEQUENCE:
+    if len(encoded) > _SAFE_BYTES:
         # Measured as if the sequence were at its longest, so a stored event is never cut again.
-        excess = len(encoded) - len(str(event.sequence)) + _LONGEST_SEQUENCE - MAX_STORED_BYTES
+        excess = len(encoded) - len(str(event.sequence)) - _SAFE_BYTES
         shrink(event.data, shrink(event.model_extra, excess) if event.model_extra else excess)
         encoded = _encode(event)
     return event, encoded
-
-
-def _sanitize_fields(given: dict[str, Any], sanitizer: Sanitizer) -> None:
-    data = given.get("data")
-    if data is None:
-        given["data"] = {}
-    elif isinstance(data, (dict, Mapping)):
-        given["data"] = sanitizer.mapping(data)
-    if isinstance(source := given.get("source"), str):
-        given["source"] = sanitizer.text(source)
-    if not _FIELDS.issuperset(given):
-        extra = {key: given.pop(key) for key in list(given) if key not in _FIELDS}
-        given.update(sanitizer.mapping(extra) | given)
 
 
 def describe_validation_error(error: ValidationError) -> tuple[str, str]:

@@ -8,6 +8,7 @@ log was replaced.
 import re
 import zlib
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from pydantic_core import from_json
@@ -17,6 +18,7 @@ from runlens_stream.events.model import ObservabilityEvent
 
 _CURSOR = re.compile(r"([0-9]{1,16})(?:-([0-9a-f]{8})(?:-([0-9]{1,16}))?)?")
 _ENCODED_TYPE = re.compile(rb',"event_type":("(?:[^"\\]++|\\.)*+")')
+_unquote = lru_cache(maxsize=1024)(from_json)
 
 
 class Position(NamedTuple):
@@ -60,7 +62,7 @@ class Record(NamedTuple):
         """Rebuild a record from bytes that this package encoded, without parsing them all."""
         quoted = _ENCODED_TYPE.search(encoded)
         assert quoted
-        return Record(sequence, checksum, from_json(quoted[1]), encoded)
+        return Record(sequence, checksum, _unquote(quoted[1]), encoded)
 
     @property
     def position(self) -> Position:
@@ -71,7 +73,7 @@ class Record(NamedTuple):
 
     def fields(self) -> dict[str, Any]:
         """The event as a plain dict, which is several times cheaper than `event()`."""
-        fields: dict[str, Any] = from_json(self.encoded)
+        fields: dict[str, Any] = from_json(self.encoded, cache_strings="keys")
         return fields
 
 

@@ -3,11 +3,11 @@
 import math
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sized
 from datetime import date, time
 from enum import Enum
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from pydantic_core import to_json
 
@@ -24,8 +24,11 @@ from runlens_stream.events.shrink import MAX_STORED_BYTES, shrink
 
 MAX_TEXT_CHARACTERS = 4096
 
+_Container = TypeVar("_Container", bound=Sized)
+
 _MAX_INTEGER_BITS = 13_000  # just under the 4,300 digits that JSON parsers take
 _CACHED_CHARACTERS = 48
+_COUNT_BOUND = 2**63
 _REDACTION_ROUNDS = 4
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 _ROUTE_KEY = re.compile(r"(?:url|uri|route|endpoint|href)s?\Z", re.IGNORECASE)
@@ -73,8 +76,12 @@ def _redact(text: str, run_dir: str | None, is_route: bool) -> str:
 
 @lru_cache(maxsize=8192)
 def _is_clean(short_text: str) -> bool:
-    """A path is not looked into twice; it is nearly never clean."""
-    return not short_text.startswith("/") and sanitize_text(short_text) == short_text
+    """False may be wrong, and only costs a closer look."""
+    return (
+        "/" not in short_text
+        and _redact(short_text, None, False) == short_text
+        and (short_text.isascii() or not _SURROGATE.search(short_text))
+    )
 
 
 class _Key(NamedTuple):
@@ -85,12 +92,13 @@ class _Key(NamedTuple):
 
 
 _ORDINARY = _Key(is_clean=True, is_secret=False, is_measure=False, is_route=False)
+_MEASURE = _Key(is_clean=True, is_secret=True, is_measure=True, is_route=False)
 
 
 def _classify(name: str) -> _Key:
     is_route = _ROUTE_KEY.search(name[-16:]) is not None
     key = _Key(sanitize_text(name) == name, is_secret_key(name), is_token_count(name, 0), is_route)
-    return _ORDINARY if key == _ORDINARY else key
+    return next((known for known in (_ORDINARY, _MEASURE) if known == key), key)
 
 
 _classify_short = lru_cache(maxsize=8192)(_classify)
@@ -125,19 +133,18 @@ class Sanitizer:
         for name, value in source.items():
             # Nearly every pair is settled by these few checks, which is why they are spelled out.
             is_short = type(name) is str and len(name) <= _CACHED_CHARACTERS
-            key = _classify_short(name) if is_short else None
-            if key is None or name in cleaned or not (key is _ORDINARY or key.is_measure):
-                self._add_pair(cleaned, name, value, parents)
-            elif type(value) is int and value.bit_length() < _MAX_INTEGER_BITS and key.is_clean:
-                cleaned[name] = value
-            elif key is not _ORDINARY:
-                self._add_pair(cleaned, name, value, parents)
-            elif type(value) is not str:
-                cleaned[name] = self.value(value, parents)
-            elif len(value) <= _CACHED_CHARACTERS and _is_clean(value):
+            key, kind = _classify_short(name) if is_short else None, type(value)
+            if key is _ORDINARY and name not in cleaned:
+                if kind is not str:
+                    cleaned[name] = self.value(value, parents)
+                elif len(value) <= _CACHED_CHARACTERS and _is_clean(value):
+                    cleaned[name] = value
+                else:
+                    cleaned[name] = self.text(value)
+            elif key is _MEASURE and kind is int and -_COUNT_BOUND < value < _COUNT_BOUND:
                 cleaned[name] = value
             else:
-                cleaned[name] = self.text(value)
+                self._add_pair(cleaned, name, value, parents)
         return cleaned
 
     def _add_pair(
@@ -167,6 +174,8 @@ class Sanitizer:
         return sanitize_text(text, self._run_dir, is_route)
 
     def value(self, value: object, parents: tuple[int, ...], is_route: bool = False) -> Any:
+        if type(value) is dict and len(parents) < self._max_depth and id(value) not in parents:
+            return self.mapping(self._counted(value), parents)
         if value is None or value is True or value is False:
             return value
         if isinstance(value, int):
@@ -183,12 +192,16 @@ class Sanitizer:
             if self._limits:
                 raise self._limits.too_deep()
             return "[TRUNCATED nesting]"
-        if self._limits:  # before the work is done: a value takes two bytes at the least
-            self._values += len(value)
+        if isinstance(value, Mapping):
+            return self.mapping(self._counted(value), parents)
+        return self._items(self._counted(value), (*parents, id(value)), is_route)
+
+    def _counted(self, container: _Container) -> _Container:
+        """Refuse before the work is done: a value takes two bytes at the least."""
+        if self._limits:
+            self._values += len(container)
             self._limits.check_size(2 * self._values)
-        if isinstance(value, (dict, Mapping)):
-            return self.mapping(value, parents)
-        return self._items(value, (*parents, id(value)), is_route)
+        return container
 
     def _items(self, items: Iterable[object], parents: tuple[int, ...], is_route: bool) -> Any:
         cleaned = []

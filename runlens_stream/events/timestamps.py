@@ -24,6 +24,8 @@ def parse_timestamp(value: object) -> datetime:
             moment = _from_epoch(value)
         else:
             raise ValueError("must be an ISO 8601 time")
+        if moment.tzinfo is UTC:
+            return moment
         return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
     except (OverflowError, OSError):
         raise ValueError("is outside the years 1 to 9999") from None

@@ -33,8 +33,10 @@ def spent_tokens(data: Mapping[str, Any]) -> int:
 def _count(usage: dict[str, Any], *spellings: str) -> int | None:
     for spelling in spellings:
         value = usage.get(spelling)
+        if type(value) is int and 0 <= value < _MAX_COUNT:
+            return value
         if isinstance(value, str) and value.isdecimal() and len(value) < 16:
             return int(value)
-        if isinstance(value, int | float) and type(value) is not bool and 0 <= value < _MAX_COUNT:
+        if type(value) is float and 0 <= value < _MAX_COUNT:
             return int(value)
     return None

@@ -48,7 +48,7 @@ class AppendPlan:
         for index, draft in enumerate(drafts):
             event_id = draft.event.event_id
             known = fresh[event_id].event if event_id in fresh else self.events.get(event_id)
-            if known is None and (record := self._find_stored(event_id)):
+            if known is None and not draft.has_new_id and (record := self._find_stored(event_id)):
                 known = record.event()
             if known is None:
                 fresh[event_id] = draft

@@ -1,12 +1,12 @@
 """The rules, on made-up time."""
 
-import json
 
 import pytest
+from pydantic_core import to_json
 
 from runlens_stream.alert_rules import AlertRule
 from runlens_stream.alerts.engine import Engine
-from runlens_stream.alerts.memory import RunMemory
+from runlens_stream.alerts.memory import RUN_MEMORY, RunMemory
 from runlens_stream.events.entries import Record
 from runlens_stream.events.timestamps import format_timestamp
 from tests.support.logs import FAILURE, event
@@ -23,9 +23,9 @@ def fire(steps, *, catching_up=False, until=10_000, **rule):
         now = 5000 if catching_up else second
         firings += engine.on_time(memory, now)
         firings += engine.on_records(
-            memory, [Record(sequence, 0, event_type, json.dumps(fields).encode())], now
+            memory, [Record(sequence, 0, event_type, to_json(fields))], now
         )
-        memory = RunMemory.model_validate_json(memory.model_dump_json(exclude_defaults=True))
+        memory = RUN_MEMORY.validate_json(RUN_MEMORY.dump_json(memory))
     return firings + engine.on_time(memory, until)
 
 

@@ -55,7 +55,7 @@ async def test_notifications_alone_deliver_new_runs_and_appends(root, monkeypatc
         await eventually(lambda: len(heard) == 6)
 
 
-def silent(_, stop):
+def silent(_folders, stop, _step):
     stop.wait()
     yield ()
 

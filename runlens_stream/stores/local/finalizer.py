@@ -29,6 +29,7 @@ _TAIL_BYTES = 640 * KIB  # holds the largest event
 # Finalizing reads the whole run, so a stream of late events gets a share of the time, not all.
 _REST_FACTOR = 4
 _OTHERS_GRACE_SECONDS = 2
+_START_UP_SECONDS = 0.5  # a server has better things to do at first
 
 
 def finalize_in_place(log: RunLog, sync: bool) -> list[str] | None:
@@ -89,7 +90,7 @@ class Finalizer:
     def look_for_unfinalized(self) -> None:
         if not self._has_looked:
             self._has_looked = True
-            self._tasks.start(self._look(None))
+            self._tasks.start(self._look_at_all())
 
     async def wait(self) -> None:
         self._hurry.set()
@@ -110,6 +111,10 @@ class Finalizer:
 
     async def close(self) -> None:
         await self._tasks.cancel()
+
+    async def _look_at_all(self) -> None:
+        await wait_until(self._hurry, _START_UP_SECONDS)
+        await self._look(None)
 
     async def _look_after_others(self) -> None:
         await wait_until(self._hurry, _OTHERS_GRACE_SECONDS)

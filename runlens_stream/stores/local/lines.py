@@ -85,7 +85,7 @@ class LineChecker:
             self.verbatim &= piece == b"\n"
         elif len(piece) - ended > self._log.max_line_bytes:
             self._reject(f"the line is over {self._log.max_line_bytes} bytes (max_line_bytes)")
-        elif b"}\r{" in piece:  # no newline will ever come to show it
+        elif 13 in piece and b"}\r{" in piece:  # no newline will ever come to show it
             self._reject("the lines end in CR alone; save the file with LF or CRLF")
         elif not ended and not piece.rstrip().endswith(b"}"):
             return False
@@ -99,10 +99,10 @@ class LineChecker:
                     return False
                 self._reject(decoded.message)
             else:
-                self.verbatim &= len(piece) - ended == len(decoded[1]) and piece.startswith(
-                    decoded[1]
-                )
-                self._accept(*decoded)
+                event, encoded = decoded
+                if self.verbatim and piece.removesuffix(b"\n") != encoded:
+                    self.verbatim = False
+                self._accept(event, encoded)
             self._plain = plain
         self.unended = not ended
         return True

@@ -19,11 +19,17 @@ from runlens_stream.stores.local.layout import Signature, list_run_ids, locate
 
 logger = logging.getLogger("runlens_stream")
 
-Notifier = Callable[[list[str], threading.Event], Iterator[Iterable[str]]]
-"""Yields the changed paths directly inside some folders, or nothing, until the event is set."""
+Notifier = Callable[[list[str], threading.Event, int], Iterator[Iterable[str]]]
+"""Yields the changed paths directly inside some folders, or nothing, until the event is set.
+
+It looks every so many milliseconds.
+"""
 
 _WATCHED_RUNS = 512
 _SWEEP_SECONDS = 0.5
+# Each look costs CPU, so they are frequent only while some run is active or awaited.
+_ACTIVE_STEP_MS = 3
+_IDLE_STEP_MS = 10
 _RECENT_SECONDS = 600
 _OLD_RUNS_A_SWEEP = 200
 _RETRY_SECONDS = 30
@@ -33,16 +39,18 @@ _OWN_WRITES_TO_UNWATCH = 20
 _Folder = tuple[str, int]  # with its inode, so that a folder made anew is watched anew
 
 
-def notify_with_watchfiles(folders: list[str], stop: threading.Event) -> Iterator[Iterable[str]]:
+def notify_with_watchfiles(
+    folders: list[str], stop: threading.Event, step_ms: int
+) -> Iterator[Iterable[str]]:
     import watchfiles
 
     for changes in watchfiles.watch(
         *folders,
         watch_filter=None,
         debounce=1,
-        step=3,
+        step=step_ms,
         stop_event=stop,
-        rust_timeout=25,
+        rust_timeout=8 * step_ms,
         yield_on_timeout=True,
         recursive=False,
     ):
@@ -71,6 +79,7 @@ class Watcher:
         self._own_writes: Counter[str] = Counter()  # since the last sweep
         self._busy: set[str] = set()
         self._listed: set[str] = set()
+        self._turn: deque[str] = deque()  # yet to be swept, the newest first
         self._listed_at: tuple[int, int] | None = None
         self._threads = [
             threading.Thread(target=work, name="runlens-watcher", daemon=True)
@@ -79,9 +88,8 @@ class Watcher:
 
     def start(self, found: dict[str, Signature]) -> None:
         self._listed = set(found)
-        newest = sorted(found, key=lambda run_id: found[run_id].modified_ns)[-_WATCHED_RUNS:]
-        for run_id in newest:
-            self.attend(run_id, found[run_id].modified_ns / 1e9)
+        self._turn = deque(sorted(found, key=lambda run_id: found[run_id].modified_ns))
+        self._wanted = dict.fromkeys(list(self._turn)[-_WATCHED_RUNS:])
         for thread in self._threads:
             thread.start()
 
@@ -90,10 +98,10 @@ class Watcher:
         for thread in self._threads:
             thread.join(timeout=1)
 
-    def attend(self, run_id: str, active_at: float | None = None) -> None:
+    def attend(self, run_id: str) -> None:
         """Watch the run closely: it changed, or someone is reading it."""
         with self._lock:
-            self._recent[run_id] = active_at or time.time()
+            self._recent[run_id] = time.time()
             if run_id not in self._wanted:
                 self._unwatched.add(run_id)
             self._wanted[run_id] = self._wanted.pop(run_id, None)
@@ -137,7 +145,6 @@ class Watcher:
             self._on_news(changed)
 
     def _sweep(self) -> None:
-        turn: deque[str] = deque()
         while not self._stop.wait(_SWEEP_SECONDS):
             try:
                 arrived = self._arrivals()
@@ -150,7 +157,7 @@ class Watcher:
                 recent = [*self._recent, *self._own_writes]
                 self._busy = {r for r, n in self._own_writes.items() if n >= _OWN_WRITES_TO_UNWATCH}
                 self._own_writes.clear()
-            turn = turn or deque(self._listed)
+            turn = self._turn = self._turn or deque(self._listed)
             old = [turn.pop() for _ in range(min(len(turn), _OLD_RUNS_A_SWEEP))]
             self._check({*arrived, *recent, *old})
 
@@ -171,7 +178,7 @@ class Watcher:
     def _listen_until_outdated(self) -> None:
         began = time.monotonic()
         with self._lock:
-            busy = self._busy
+            busy, is_active = self._busy, bool(self._recent)
             run_ids = [run_id for run_id in self._wanted if run_id not in busy]
             self._unwatched.clear()
         watched = {run_id: self._folders_of(run_id) for run_id in run_ids}
@@ -179,8 +186,8 @@ class Watcher:
         owners = {path: run_id for run_id, folders in watched.items() for path, _ in folders}
         # Starting over takes time in proportion to the folders, so it is spaced out likewise.
         restart_at = began + 0.0005 * len(owners)
-        first = True
-        for paths in self._notifier([root[0], *owners], self._stop):
+        first, step_ms = True, _ACTIVE_STEP_MS if is_active else _IDLE_STEP_MS
+        for paths in self._notifier([root[0], *owners], self._stop, step_ms):
             hinted = {self._run_of(path, owners) for path in paths} - {""}
             if first:  # what came before the watch was set
                 hinted, first = hinted | watched.keys() | self._arrivals(), False
@@ -191,7 +198,8 @@ class Watcher:
             with self._lock:
                 unwatched = set(self._unwatched)
             self._check(hinted | unwatched)
-            outdated = unwatched or self._busy != busy or self._root.stat().st_ino != root[1]
+            has_moved_on = (self._busy, bool(self._recent)) != (busy, is_active)
+            outdated = unwatched or has_moved_on or self._root.stat().st_ino != root[1]
             if outdated and time.monotonic() > restart_at:
                 return
 

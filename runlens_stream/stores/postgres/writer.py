@@ -158,6 +158,7 @@ async def _plan(
         if run["last_sequence"]
         for append in group[run["run_id"]]
         for draft in append.drafts
+        if not draft.has_new_id
     }
     stored: dict[str, dict[str, Record]] = {run_id: {} for run_id in group}
     for row in await connection.fetch(_FIND_STORED, list(wanted)) if wanted else ():
