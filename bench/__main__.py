@@ -1,7 +1,9 @@
+import compileall
 import os
 import resource
 import sys
 from importlib import import_module
+from pathlib import Path
 
 from bench.report import header
 from bench.servers import LOAD_CORE
@@ -19,6 +21,8 @@ def main(names):
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     os.sched_setaffinity(0, {LOAD_CORE})
+    # As installing does, so that start-up times hold no compiling.
+    compileall.compile_dir(Path(__file__).parents[1] / "runlens_stream", quiet=1)
     header()
     for name in names or groups:
         for workload in choices[name]:

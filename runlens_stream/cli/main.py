@@ -1,5 +1,6 @@
 """The `runlens-stream` command."""
 
+import atexit
 import gc
 
 import click
@@ -39,3 +40,4 @@ def main() -> None:
     """Watch AI agents while they run. Try `runlens-stream demo`."""
     # Imports and open streams make many objects that last, and each collection walks them again.
     gc.set_threshold(20_000, 20, 50)
+    atexit.register(gc.freeze)

@@ -15,17 +15,22 @@ from runlens_stream.events.entries import Record
 from runlens_stream.events.filters import EVERY_TYPE, TypeFilter
 from runlens_stream.streams.batch import Batch
 from runlens_stream.streams.cache import Cache, SharedLoads
+from runlens_stream.streams.pacer import Pacer
 from runlens_stream.streams.pages import ENTRY_OVERHEAD, SLOT_OVERHEAD
 from runlens_stream.streams.sources import Source, Stretch
 from runlens_stream.tasks import Tasks
 from runlens_stream.workers import settle
 
-Push = Callable[[Batch], bool]
-"""Writes a batch without waiting, or returns False and leaves it to the subscriber's task."""
+Outlet = tuple[Callable[[Batch], bytes], Callable[[bytes], bool]]
+"""How to encode a batch for a socket, and how to write to it without waiting.
 
-_CHEAP_PASS_SECONDS = 0.001
-_ROUND_SECONDS = 0.032
-_LEAST_REST_SECONDS = 0.015
+A write that returns False leaves the batch to the subscriber's task.
+"""
+
+NO_OUTLET: Outlet = (lambda _: b"", lambda _: False)
+
+# Small enough that a group's turn does not hold up a publisher for long.
+_GROUP_SEATS = 250
 
 
 @dataclass(slots=True)
@@ -54,7 +59,7 @@ class _Group:
     def __init__(self, cursor: Hashable, types: TypeFilter) -> None:
         self.cursor = cursor
         self.types = types
-        self.seats: dict[Seat, Push] = {}
+        self.seats: dict[Seat, Outlet] = {}
 
 
 class Seat:
@@ -77,7 +82,9 @@ class Feed:
         self._stats = stats
         self._identity = object()
         self._loads = SharedLoads[Stretch](tasks)
-        self._groups: dict[tuple[Hashable, TypeFilter], _Group] = {}
+        self._groups: dict[_Group, None] = {}  # in the order of their turns
+        self._joinable: dict[tuple[Hashable, TypeFilter], _Group] = {}
+        self._pacer = Pacer()
         self._at_head: list[Hashable] = []  # cache keys that the next change outdates
         self._due_since: float | None = None
         self._pumping = False
@@ -121,12 +128,14 @@ class Feed:
         cost = 2 * (stretch.size + len(stretch.items) * ENTRY_OVERHEAD) + SLOT_OVERHEAD
         self._cache.put(key, value, cost)
 
-    def park(self, step: Step, types: TypeFilter, push: Push) -> Seat:
+    def park(self, step: Step, types: TypeFilter, outlet: Outlet) -> Seat:
         """Wait at the end of `step`. The caller must `leave` afterwards."""
-        key = (step.end, types)
-        group = self._groups.get(key) or self._groups.setdefault(key, _Group(*key))
+        group = self._group_with_room(step.end, types, 1)
+        if group is None:
+            group = self._joinable[step.end, types] = _Group(step.end, types)
+            self._groups[group] = None
         seat = Seat(group)
-        group.seats[seat] = push
+        group.seats[seat] = outlet
         self._stats.parked += 1
         if step.version != self.version:
             self._ask_for_pass()
@@ -136,8 +145,9 @@ class Feed:
         group = seat.group
         if group.seats.pop(seat, None):
             self._stats.parked -= 1
-            if not group.seats and self._groups.get((group.cursor, group.types)) is group:
-                del self._groups[group.cursor, group.types]
+            if not group.seats:
+                self._close_to_joining(group)
+                self._groups.pop(group, None)
 
     def wake(self, seat: Seat, step: Step | None = None) -> None:
         """Hand the subscriber back to its task: with `step`, or to read for itself."""
@@ -145,7 +155,7 @@ class Feed:
         settle(seat.woken, step or Step(None, seat.group.cursor, True, False, self.version))
 
     def heartbeat(self) -> None:
-        for group in list(self._groups.values()):
+        for group in list(self._groups):
             batch = Batch((), str(group.cursor))
             self._deliver(group, Step(batch, group.cursor, True, False, self.version))
 
@@ -160,27 +170,32 @@ class Feed:
         try:
             while due_since := self._due_since:
                 self._due_since = None
-                began = time.monotonic()
-                for group in list(self._groups.values()):
+                self._pacer.begin_pass()
+                for group in list(self._groups):
                     await self._advance(group)
-                await asyncio.sleep(0)  # the woken tasks and buffered writes are part of the pass
-                now = time.monotonic()
-                self._stats.lag_seconds = now - due_since
-                if now - began > _CHEAP_PASS_SECONDS:
-                    await asyncio.sleep(_rest_after(now - began))
+                    # A later group then reads afresh, which only memory makes affordable.
+                    if self.source.reads_from_memory:
+                        await self._pacer.rest()
+                await asyncio.sleep(0)  # the woken tasks are part of the pass
+                self._stats.lag_seconds = time.monotonic() - due_since
+                await self._pacer.end_pass()
         finally:
             self._pumping = False
 
     async def _advance(self, group: _Group) -> None:
+        if not group.seats:
+            return
         try:
             step = await self.step(group.cursor, group.types)
         except Exception:  # noqa: BLE001 - each subscriber meets it again, and deals with it
             for seat in list(group.seats):
                 self.wake(seat)
             return
+        if not self.source.reads_from_memory:
+            self._pacer.resume()
         if not group.seats:
             return
-        del self._groups[group.cursor, group.types]
+        self._close_to_joining(group)
         group.cursor = step.end
         if step.finished:
             for seat in list(group.seats):
@@ -195,22 +210,35 @@ class Feed:
     def _deliver(self, group: _Group, step: Step) -> None:
         batch = step.batch
         assert batch
-        for seat in [seat for seat, push in group.seats.items() if not push(batch)]:
+        behind, last_encode, encoded = [], None, b""
+        # This loop is the cost of a delivery, and most of it is cache misses: touch little.
+        for seat, (encode, write) in group.seats.items():
+            if encode is not last_encode:
+                last_encode, encoded = encode, batch.encoded(encode)
+            if not write(encoded):
+                behind.append(seat)
+        for seat in behind:
             self.wake(seat, step)
         self._stats.deliveries += batch.event_count * len(group.seats)
 
     def _merge(self, group: _Group) -> None:
-        other = self._groups.setdefault((group.cursor, group.types), group)
-        if other is not group:
-            other.seats |= group.seats
-            for seat in group.seats:
-                seat.group = other
-            group.seats = {}
+        other = self._group_with_room(group.cursor, group.types, len(group.seats))
+        if other is None:
+            self._joinable[group.cursor, group.types] = group
+            return
+        other.seats |= group.seats
+        for seat in group.seats:
+            seat.group = other
+        group.seats = {}
+        del self._groups[group]
 
+    def _group_with_room(self, cursor: Hashable, types: TypeFilter, seats: int) -> _Group | None:
+        group = self._joinable.get((cursor, types))
+        is_full = (
+            group and self.source.reads_from_memory and len(group.seats) + seats > _GROUP_SEATS
+        )
+        return None if is_full else group
 
-def _rest_after(pass_seconds: float) -> float:
-    """An expensive pass leaves publishers their turn, so the next one carries more events.
-
-    A pass and its rest make a round, which is the longest that an event waits.
-    """
-    return min(2.5 * pass_seconds, max(_ROUND_SECONDS - pass_seconds, _LEAST_REST_SECONDS))
+    def _close_to_joining(self, group: _Group) -> None:
+        if self._joinable.get((group.cursor, group.types)) is group:
+            del self._joinable[group.cursor, group.types]

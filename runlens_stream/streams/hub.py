@@ -13,7 +13,7 @@ from runlens_stream.events.model import ALL_RUNS, check_run_id
 from runlens_stream.stores.base import Change, EventStore
 from runlens_stream.streams.batch import Batch, Notice, NoticeType
 from runlens_stream.streams.cache import Cache
-from runlens_stream.streams.feed import Feed, Push, Seat, Step, StreamStats
+from runlens_stream.streams.feed import NO_OUTLET, Feed, Outlet, Seat, Step, StreamStats
 from runlens_stream.streams.pages import Pages
 from runlens_stream.streams.sources import JournalCursor, JournalSource, RunSource, Source
 from runlens_stream.tasks import Tasks
@@ -137,10 +137,6 @@ class Hub:
         self._is_beating = False
 
 
-def _leave_to_task(_: Batch) -> bool:
-    return False
-
-
 class Subscription:
     """One subscriber's cursor. It holds nothing until `batches` is iterated."""
 
@@ -163,10 +159,10 @@ class Subscription:
         if self._feed and self._seat:
             self._feed.wake(self._seat)
 
-    async def batches(self, push: Push | None = None) -> AsyncGenerator[Batch, None]:
+    async def batches(self, outlet: Outlet = NO_OUTLET) -> AsyncGenerator[Batch, None]:
         """Every matching event after the cursor, once and in order, with the control frames.
 
-        While the subscriber is caught up, batches go to `push` for as long as it takes them.
+        While the subscriber is caught up, batches go to `outlet` for as long as it takes them.
         """
         hub, types = self._hub, self.request.types
         feed = self._feed = hub.join(self)
@@ -200,7 +196,7 @@ class Subscription:
                     yield self._notice("stream.end", cursor)
                     return
                 if not self._closed:
-                    self._seat, step = feed.park(step, types, push or _leave_to_task), None
+                    self._seat, step = feed.park(step, types, outlet), None
                     step = await self._seat.woken
                     self._seat, spoke_at = None, time.monotonic()
         finally:

@@ -30,6 +30,8 @@ class Stretch(NamedTuple):
 
 
 class Source(Protocol[Cursor]):
+    reads_from_memory: bool  # when near the head
+
     def generation(self) -> Hashable:
         """Changes when what was read before no longer holds."""
 
@@ -44,6 +46,8 @@ class Source(Protocol[Cursor]):
 
 
 class RunSource:
+    reads_from_memory = True
+
     def __init__(self, run_id: str, pages: Pages) -> None:
         self._run_id = run_id
         self._pages = pages
@@ -91,6 +95,8 @@ class JournalCursor(NamedTuple):
 
 
 class JournalSource:
+    reads_from_memory = False
+
     def __init__(self, store: EventStore, pages: Pages) -> None:
         self._store = store
         self._pages = pages

@@ -12,7 +12,8 @@ EXTENSION = "runlens.direct"
 
 
 class DirectSocket(Protocol):
-    def frame(self, payload: bytes) -> bytes:
+    @staticmethod
+    def frame(payload: bytes) -> bytes:
         """One body chunk or text message as it goes on the wire, the same for every socket."""
 
     def write_now(self, framed: bytes) -> bool:

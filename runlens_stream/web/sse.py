@@ -23,7 +23,7 @@ from runlens_stream.web.streaming import (
     StreamQuery,
     close_on_expiry,
     give_up,
-    make_push,
+    make_outlet,
     open_subscription,
 )
 
@@ -75,10 +75,10 @@ class SseStream(EventSourceResponse):
     async def _frames(self, scope: Scope, named: bool) -> AsyncGenerator[bytes, None]:
         yield b"retry: 1000\n\n"
         encode = _encode_named if named else _encode_unnamed
-        batches = self._subscription.batches(make_push(scope, encode, encode))
+        batches = self._subscription.batches(make_outlet(scope, encode))
         try:
             async for batch in batches:
-                yield batch.encoded(encode, encode)[0]
+                yield batch.encoded(encode)[0]
                 del batch  # an idle subscriber must not keep its last batch alive
         finally:
             await batches.aclose()

@@ -2,13 +2,14 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
+from functools import lru_cache
 
 from pydantic import Field
 from starlette.types import Scope
 
 from runlens_stream.streams.batch import Batch
-from runlens_stream.streams.feed import Push
+from runlens_stream.streams.feed import NO_OUTLET, Outlet
 from runlens_stream.streams.hub import StreamRequest, Subscription
 from runlens_stream.web.access import GRANT
 from runlens_stream.web.context import Context
@@ -16,6 +17,9 @@ from runlens_stream.web.credentials import EVERYTHING, Grant
 from runlens_stream.web.direct import direct_socket
 from runlens_stream.web.endpoints import Count, TypesQuery
 from runlens_stream.web.errors import ForbiddenError, UnauthorizedError
+
+Encoder = Callable[[Batch], list[bytes]]
+"""A batch as body chunks or messages."""
 
 
 class StreamQuery(TypesQuery):
@@ -47,17 +51,16 @@ def close_on_expiry(scope: Scope, close: Callable[[], object]) -> asyncio.TimerH
     return asyncio.get_running_loop().call_later(grant.expires - time.time(), close)
 
 
-def make_push(scope: Scope, key: Hashable, encode: Callable[[Batch], list[bytes]]) -> Push | None:
+def make_outlet(scope: Scope, encode: Encoder) -> Outlet:
     """A way for the feed to write to this socket itself, where the server offers one."""
     socket = direct_socket(scope)
-    if socket is None:
-        return None
-    write_now, key = socket.write_now, ("framed", key)
+    return (_framing(socket.frame, encode), socket.write_now) if socket else NO_OUTLET
 
-    def frame(batch: Batch) -> bytes:
-        return b"".join(map(socket.frame, encode(batch)))
 
-    return lambda batch: write_now(batch.encodings.get(key) or batch.encoded(key, frame))
+@lru_cache(maxsize=256)
+def _framing(frame: Callable[[bytes], bytes], encode: Encoder) -> Callable[[Batch], bytes]:
+    """Cached, because subscribers share bytes if they share this function."""
+    return lambda batch: b"".join(map(frame, encode(batch)))
 
 
 def give_up(

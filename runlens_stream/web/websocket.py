@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from functools import lru_cache, partial
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
@@ -18,10 +19,11 @@ from runlens_stream.streams.hub import Subscription
 from runlens_stream.web.context import Context
 from runlens_stream.web.endpoints import parse_query, validate
 from runlens_stream.web.streaming import (
+    Encoder,
     StreamQuery,
     close_on_expiry,
     give_up,
-    make_push,
+    make_outlet,
     open_subscription,
 )
 
@@ -68,6 +70,12 @@ def encode_batch(batch: Batch, subscription_id: str) -> list[bytes]:
         events_cursor = batch.cursor
         flush()
     return messages
+
+
+@lru_cache(maxsize=256)
+def _encoder(subscription_id: str) -> Encoder:
+    """Cached, because subscriptions with one id can share their messages."""
+    return partial(encode_batch, subscription_id=subscription_id)
 
 
 class Socket:
@@ -144,18 +152,14 @@ class Socket:
         return sender
 
     async def _relay(self, subscription_id: str, subscription: Subscription) -> None:
-        scope, key = self._websocket.scope, ("websocket", subscription_id)
-
-        def encode(batch: Batch) -> list[bytes]:
-            return encode_batch(batch, subscription_id)
-
-        batches = subscription.batches(make_push(scope, key, encode))
+        scope, encode = self._websocket.scope, _encoder(subscription_id)
+        batches = subscription.batches(make_outlet(scope, encode))
         expiry = close_on_expiry(scope, subscription.close)
         try:
             ended = False
             async for batch in batches:
                 ended = batch.ends_stream
-                await self._send(batch.encoded(key, encode))
+                await self._send(batch.encoded(encode))
                 del batch  # an idle subscriber must not keep its last batch alive
             if not ended:  # the bus closed or the ticket expired
                 await self._close(1001)

@@ -1,6 +1,5 @@
 """The rules, on made-up time."""
 
-
 import pytest
 from pydantic_core import to_json
 

@@ -1,11 +1,12 @@
 """The stream promise, on SSE and WebSocket, with and without direct writes, on every store."""
 
 import asyncio
+import contextlib
 import json
 
 import pytest
 
-from runlens_stream.streams import hub
+from runlens_stream.streams import feed, hub, pacer
 from tests.support.clients import connect, http_client, sse, story
 from tests.support.logs import notes
 from tests.support.servers import serving
@@ -80,6 +81,16 @@ async def test_two_viewers_each_get_everything_though_one_is_cut_off(bus, url, l
         assert await steady.sequences(100) == numbers(1, 100)
     async with listen(url, cursor=cut.cursor) as resumed:
         assert before + await resumed.sequences(60) == numbers(1, 100)
+
+
+async def test_a_crowd_served_in_groups_with_rests_gets_everything(bus, url, listen, monkeypatch):
+    monkeypatch.setattr(feed, "_GROUP_SEATS", 3)
+    monkeypatch.setattr(pacer, "_CHEAP_PASS_SECONDS", 0)
+    async with contextlib.AsyncExitStack() as crowd:
+        streams = [await crowd.enter_async_context(listen(url)) for _ in range(10)]
+        for _ in range(150):
+            await bus.publish("run", "note")
+        assert [await stream.sequences(150) for stream in streams] == [numbers(1, 150)] * 10
 
 
 async def test_last_event_id_beats_the_query(bus, url):
