@@ -21,9 +21,9 @@ from runlens_stream.workers import Workers
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _CURSOR = re.compile(r"(-?[0-9]{1,18})_([0-9]{1,19})")
 _RUNS_A_STEP = 100
-_EVENTS_A_STEP = 2000
+_EVENTS_A_STEP = 1000
 _EVENTS_A_SMALL_STEP = 100
-_BUSY_CHANGES = 5
+_BUSY_WORK = 5
 _QUIET_SECONDS = 0.5
 _RETRY_SECONDS = 5
 
@@ -66,6 +66,7 @@ class Searcher:
         self._behind: dict[str, None] = {}
         self._surveyed = False
         self._changes = 1  # so that start-up, too, gets its quiet
+        self._accounted = store.reads
         self._news = asyncio.Event()
         self._stepping = asyncio.Lock()
         store.add_listener(self._on_change)
@@ -115,16 +116,21 @@ class Searcher:
                 self._news.clear()
                 if not self._behind:
                     await self._news.wait()
-                if not self._changes:
+                if not self._others_work():
                     await self._step(None, _EVENTS_A_STEP)
                     continue
-                self._changes = 0
                 await asyncio.sleep(_QUIET_SECONDS)
-                if self._changes < _BUSY_CHANGES:
+                if self._others_work(forget=False) < _BUSY_WORK:
                     await self._step(None, _EVENTS_A_SMALL_STEP)
             except RunLensError as error:
                 errors.record("search", error)
                 await asyncio.sleep(_RETRY_SECONDS)
+
+    def _others_work(self, *, forget: bool = True) -> int:
+        """Changes, and reads that were not ours, since this was last asked."""
+        work = self._changes + self._store.reads - self._accounted
+        self._accounted += work if forget else 0
+        return work
 
     def _on_change(self, change: Change) -> None:
         self._behind[change.run_id] = None
@@ -177,6 +183,7 @@ class Searcher:
         end, more = before, True
         try:
             while more and len(entries) < budget:
+                self._accounted += 1
                 page = await self._store.read(run_id, end)
                 entries += page.entries
                 end, more = page.end, page.more

@@ -18,6 +18,7 @@ from runlens_stream.events.filters import TypeFilter
 from runlens_stream.events.timestamps import parse_timestamp
 from runlens_stream.explain.words import parse_phrases
 from runlens_stream.integrations.otlp import traces
+from runlens_stream.stores.local.copies import Copies
 from runlens_stream.stores.local.lines import LogIdentity
 from runlens_stream.stores.local.log import RunLog
 from runlens_stream.stores.local.segments import Archives
@@ -56,7 +57,9 @@ log_pieces = st.one_of(
 
 
 def open_log(root):
-    return RunLog(LogIdentity("run", str(root / "run"), 600), Archives(), threading.Event())
+    return RunLog(
+        LogIdentity("run", str(root / "run"), 600), Archives(), Copies(), threading.Event()
+    )
 
 
 @settings(max_examples=300)

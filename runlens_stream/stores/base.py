@@ -187,6 +187,7 @@ class EventStore(ABC):
     search: SearchIndex
 
     def __init__(self) -> None:
+        self.reads = 0  # calls of `read`, which tell background work to stand aside
         self._listeners: tuple[Callable[[Change], None], ...] = ()
 
     def add_listener(self, listener: Callable[[Change], None]) -> None:

@@ -11,10 +11,11 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from runlens_stream.cache import Cache
 from runlens_stream.events.entries import Record
 from runlens_stream.events.filters import EVERY_TYPE, TypeFilter
 from runlens_stream.streams.batch import Batch
-from runlens_stream.streams.cache import Cache, SharedLoads
+from runlens_stream.streams.loads import SharedLoads
 from runlens_stream.streams.pacer import Pacer
 from runlens_stream.streams.pages import ENTRY_OVERHEAD, SLOT_OVERHEAD
 from runlens_stream.streams.sources import Source, Stretch

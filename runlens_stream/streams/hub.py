@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncGenerator, Hashable
 from typing import Any, NamedTuple
 
+from runlens_stream.cache import Cache
 from runlens_stream.errors import InvalidRequestError, StaleCursorError, StoreUnavailableError
 from runlens_stream.events.entries import START, Position
 from runlens_stream.events.filters import EVERY_TYPE, TypeFilter
@@ -12,7 +13,6 @@ from runlens_stream.events.limits import MIB
 from runlens_stream.events.model import ALL_RUNS, check_run_id
 from runlens_stream.stores.base import Change, EventStore
 from runlens_stream.streams.batch import Batch, Notice, NoticeType
-from runlens_stream.streams.cache import Cache
 from runlens_stream.streams.feed import NO_OUTLET, Feed, Outlet, Seat, Step, StreamStats
 from runlens_stream.streams.pages import Pages
 from runlens_stream.streams.sources import JournalCursor, JournalSource, RunSource, Source

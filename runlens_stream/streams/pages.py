@@ -3,10 +3,10 @@
 from collections.abc import AsyncIterator, Sequence
 from typing import NamedTuple
 
+from runlens_stream.cache import Cache
 from runlens_stream.errors import StaleCursorError
 from runlens_stream.events.entries import Entry, Position, entry_size
 from runlens_stream.stores.base import PAGE_BYTES, Change, EventStore, Page
-from runlens_stream.streams.cache import Cache
 
 # What Python spends on an entry, and on a cache slot, beside the bytes themselves.
 ENTRY_OVERHEAD = 200

@@ -14,10 +14,11 @@ from runlens_stream.events.entries import START, Entry, Position, Record
 from runlens_stream.events.limits import MIB
 from runlens_stream.explain.summary import RunSummary
 from runlens_stream.stores.base import Change, Page, RunInfo
+from runlens_stream.stores.local.copies import Copies
 from runlens_stream.stores.local.ids import EventIds
 from runlens_stream.stores.local.layout import LEGACY_TRACES, LOG, Signature, locate, stays_inside
 from runlens_stream.stores.local.lines import LogIdentity, RewrittenError
-from runlens_stream.stores.local.scan import Scan
+from runlens_stream.stores.local.scan import Block, Scan
 from runlens_stream.stores.local.segments import Archives, LogBytes
 
 # Up to this much news travels with its announcement; more is read back in pages.
@@ -28,12 +29,15 @@ Announced = Position | Signature
 
 
 class RunLog:
-    def __init__(self, identity: LogIdentity, archives: Archives, closing: threading.Event) -> None:
+    def __init__(
+        self, identity: LogIdentity, archives: Archives, copies: Copies, closing: threading.Event
+    ) -> None:
         self.identity = identity
         self.scan = Scan()
         self.info: RunInfo | None = None
         self.suspect = False  # a read found changed bytes, whatever `stat` says
         self._archives = archives
+        self._copies = copies
         self._closing = closing
         self._ids: EventIds | None = None
         self._name = LOG
@@ -111,8 +115,11 @@ class RunLog:
             return []
         keep = source.size - self.scan.size <= _ANNOUNCED_BYTES
         entries: list[Entry] = []
+        checked = self.scan.size
         try:
             for found in self.scan.extend(source, self.identity, self.ids()):
+                if (block := self.scan.blocks[-1]).offset >= checked:
+                    self._copies.keep(self.identity.run_id, block, found)
                 self._stop_if_closing(keep)
                 entries += found if keep else ()
         except OSError:
@@ -155,7 +162,14 @@ class RunLog:
         with self.open() as source:
             for block in self.scan.blocks:
                 self._stop_if_closing(is_short_job=block.offset < _ANNOUNCED_BYTES)
-                yield from block.entries(source, self.identity)
+                yield from self._entries_of(block, source)
+
+    def _entries_of(self, block: Block, source: LogBytes) -> list[Entry]:
+        entries = self._copies.find(self.identity.run_id, block)
+        if entries is None or not block.is_intact(source):
+            entries = block.entries(source, self.identity)
+            self._copies.keep(self.identity.run_id, block, entries)
+        return entries
 
     def read(self, after: Position) -> Page:
         """Raises StaleCursorError, or RewrittenError if the file is no longer what was checked."""
@@ -168,7 +182,7 @@ class RunLog:
         entries: list[Entry] = []
         if block.length:
             with self.open() as source:
-                entries = block.entries(source, self.identity)
+                entries = self._entries_of(block, source)
         passed, end = 0, block.start.position
         while passed < len(entries) and not after.is_before(entries[passed].position):
             end = entries[passed].position

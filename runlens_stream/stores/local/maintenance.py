@@ -11,6 +11,7 @@ from runlens_stream.events.codec import draft_event
 from runlens_stream.events.entries import Problem
 from runlens_stream.events.model import check_run_id
 from runlens_stream.files import atomic_file
+from runlens_stream.stores.local.copies import Copies
 from runlens_stream.stores.local.ids import EventIds
 from runlens_stream.stores.local.layout import is_ours, write_marker
 from runlens_stream.stores.local.lines import BLANK, LogIdentity, decode_line
@@ -45,7 +46,7 @@ class Maintenance:
     def open(self, run_id: str) -> RunLog:
         """The run's log, checked from its first line. Raises RunNotFoundError."""
         identity = LogIdentity(run_id, str(self._root / check_run_id(run_id)), self._max_line_bytes)
-        log = RunLog(identity, self._archives, threading.Event())
+        log = RunLog(identity, self._archives, Copies(), threading.Event())
         log.catch_up()
         if log.info is None:
             raise RunNotFoundError(f"there is no run {run_id!r}")

@@ -97,6 +97,7 @@ class LocalEventStore(EventStore):
         return self._tracker.append(run_id, drafts)
 
     async def read(self, run_id: str, after: Position) -> Page:
+        self.reads += 1
         for _ in range(_READ_ATTEMPTS):
             log = await self._tracker.look(run_id)
             try:

@@ -18,6 +18,7 @@ from runlens_stream.events.entries import START, Position
 from runlens_stream.events.model import ObservabilityEvent, check_run_id
 from runlens_stream.stores.appends import Append, Outcome
 from runlens_stream.stores.base import Change
+from runlens_stream.stores.local.copies import Copies
 from runlens_stream.stores.local.index import Index, RunUpdate
 from runlens_stream.stores.local.layout import Signature
 from runlens_stream.stores.local.lines import LogIdentity, RewrittenError
@@ -65,6 +66,7 @@ class Tracker:
         self._max_line_bytes = max_line_bytes
         self._runs: dict[str, _Run] = {}  # least recently used first
         self._archives = Archives()
+        self._copies = Copies()
         self._closing = threading.Event()
         self._steps = Tasks()
         self._timers = Tasks()
@@ -119,7 +121,10 @@ class Tracker:
             del self._runs[idle]
         folder = f"{self._root}/{check_run_id(run_id)}"
         log = RunLog(
-            LogIdentity(run_id, folder, self._max_line_bytes), self._archives, self._closing
+            LogIdentity(run_id, folder, self._max_line_bytes),
+            self._archives,
+            self._copies,
+            self._closing,
         )
         return _Run(log, LogWriter(log, fsync=self._fsync))
 
@@ -225,6 +230,11 @@ class Tracker:
         self._closing.set()
         await self._steps.wait()
         await self._timers.cancel()
+        for run_id, run in self._runs.items():
+            # A long run's scan is saved only now and then. The next start need not check the rest.
+            is_indexed = self._index and run.log.scan.signature == self.seen.get(run_id)
+            if is_indexed and len(run.log.scan.blocks) > 4 and run_id not in self._unsaved:
+                self._note(run_id, run.log, None)
         try:
             await self.save()
         except RunLensError as error:

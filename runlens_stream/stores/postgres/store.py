@@ -59,6 +59,7 @@ class PostgresEventStore(EventStore):
         return self._writer.append(check_run_id(run_id), drafts)
 
     async def read(self, run_id: str, after: Position) -> Page:
+        self.reads += 1
         async with self._database.connection() as connection:
             page = await read_page(connection, check_run_id(run_id), after)
         if page is None:
