@@ -58,8 +58,13 @@ class RunUpdate(NamedTuple):
 
     log: RunLog
     info: RunInfo | None
+    live_scan: Scan  # the log takes another when its file is replaced
     copy_scan: Callable[[], Scan]
     grew_from: Position | None  # a position that this log is known to pass through
+
+    @staticmethod
+    def of(log: RunLog, grew_from: Position | None) -> "RunUpdate":
+        return RunUpdate(log, log.info, log.scan, log.scan.moment(), grew_from)
 
 
 class Index:
@@ -167,7 +172,11 @@ def _update(db: sqlite3.Connection, run: RunUpdate) -> bool:
     head = info.head if info else START
     journaled = stored.head if stored else START
     replaced = False
-    if journaled is None or journaled not in (head, run.grew_from, START) or not info:
+    if info and journaled == START:
+        # Another server may have seen the log emptied or removed since.
+        if not (signature and signature.lives_on_in(locate(run.log.identity.folder))):
+            return False
+    elif journaled is None or journaled not in (head, run.grew_from) or not info:
         # Another server may be ahead of us, which only the file can tell from a rewrite.
         current = signature == locate(run.log.identity.folder) and run.log.info is info
         try:
@@ -177,7 +186,7 @@ def _update(db: sqlite3.Connection, run: RunUpdate) -> bool:
             replaced = head.is_before(journaled) or not run.log.holds(journaled)
         except (RewrittenError, OSError):
             return False
-        if (replaced or not info) and not current:
+        if run.log.scan is not run.live_scan or ((replaced or not info) and not current):
             return False
     assert journaled
     if replaced or journaled.is_before(head):

@@ -105,7 +105,7 @@ class RunLog:
     def _verify(self, source: LogBytes, now: Signature) -> None:
         was, blocks = self.scan.signature, self.scan.blocks
         # A file that only grew is checked at both ends; reading checks the blocks between.
-        grew = was is not None and was[:2] == now[:2] and was.size < now.size
+        grew = was is not None and was.lives_on_in(now) and was.size != now.size
         for block in {blocks[0], *blocks[-2:]} if grew and not self.suspect else blocks:
             if not block.is_intact(source):
                 raise RewrittenError

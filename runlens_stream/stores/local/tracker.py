@@ -141,7 +141,7 @@ class Tracker:
         self, run_id: str, run: _Run, appends: list[Append], lookers: list[asyncio.Future[RunLog]]
     ) -> None:
         log, changes = run.log, list[Change]()
-        scan, before, suspect = log.scan, log.head, log.suspect
+        scan, before, suspect = log.scan, log.scan.end.position, log.suspect
         announced = self._announced.get(run_id, START) if self._index else None
         looked: RunLog | Exception = log
         try:
@@ -192,7 +192,7 @@ class Tracker:
             self.seen.pop(run_id, None)
         if grew_from and run_id in self._unsaved:
             grew_from = self._unsaved[run_id].grew_from
-        self._unsaved[run_id] = RunUpdate(log, log.info, log.scan.moment(), grew_from)
+        self._unsaved[run_id] = RunUpdate.of(log, grew_from)
         self._schedule_save()
 
     def _schedule_save(self) -> None:
