@@ -13,6 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from runlens_stream import InvalidRequestError
+from runlens_stream.events.codec import read_event
 from runlens_stream.events.entries import Position, Record
 from runlens_stream.events.filters import TypeFilter
 from runlens_stream.events.timestamps import parse_timestamp
@@ -49,6 +50,7 @@ log_pieces = st.one_of(
         lambda changes: json.dumps({"type": "a", "ts": 1} | changes).encode() + b"\n", fields
     ),
     st.builds(line, st.integers(1, 6)),
+    st.builds(lambda n: read_event(event(n), "run", None)[1] + b"\n", st.integers(1, 6)),
     st.sampled_from(
         [b"\n", b"\r\n", b"\xef\xbb\xbf", b"\x00" * 9, b"x" * 700, line(2).rstrip(), b"}"]
     ),
@@ -62,9 +64,13 @@ def open_log(root):
     )
 
 
+@pytest.mark.parametrize("block_lines", [1, 2, 1024])
 @settings(max_examples=300)
 @given(st.lists(log_pieces, max_size=8).map(b"".join), st.lists(st.integers(0, 1500), max_size=4))
-def test_any_bytes_read_the_same_at_once_and_while_they_grow(root, content, cuts):
+def test_any_bytes_read_the_same_at_once_and_while_they_grow(
+    root, monkeypatch, block_lines, content, cuts
+):
+    monkeypatch.setattr("runlens_stream.stores.local.scan._BLOCK_LINES", block_lines)
     append(root, b"").write_bytes(b"")
     following = open_log(root)
     for start, end in zip([0, *sorted(cuts)], [*sorted(cuts), len(content)], strict=True):
@@ -77,7 +83,8 @@ def test_any_bytes_read_the_same_at_once_and_while_they_grow(root, content, cuts
     places = [entry.position[:2] for entry in entries]
     assert places == sorted(set(places))
     for index, entry in enumerate(entries):
-        assert list(fresh.read(entry.position).entries) == entries[index + 1 :]
+        page, rest = fresh.read(entry.position), entries[index + 1 :]
+        assert list(page.entries) == rest[: max(1, len(page.entries)) if page.more else None]
         assert not isinstance(entry, Record) or entry.event().sequence == entry.sequence
     assert log_path(root).read_bytes() == content
 

@@ -37,8 +37,10 @@ async def serving_app(app, *, direct=True):
         yield f"http://127.0.0.1:{server.servers[0].sockets[0].getsockname()[1]}"
     finally:
         server.should_exit = True
-        for connection in list(server.server_state.connections):
-            connection.transport.abort()
+        while not task.done():  # a browser can slip a connection in while the server stops
+            for connection in list(server.server_state.connections):
+                connection.transport.abort()
+            await asyncio.wait([task], timeout=0.05)
         await task
 
 

@@ -19,9 +19,12 @@ class Copies:
         self._lock = threading.Lock()
 
     def keep(self, run_id: str, block: Block, entries: Sequence[Entry]) -> None:
-        """`entries` must be all of the block's."""
+        """`entries` must be all of the block's. One with a problem or a gap is not kept."""
         lines = [entry.encoded for entry in entries if isinstance(entry, Record)]
-        if not block.verbatim and len(lines) == len(entries):
+        if block.verbatim or not lines:
+            return
+        numbered = entries[-1].position.sequence - block.start.position.sequence
+        if len(lines) == len(entries) == numbered:
             copy = b"\n".join(lines)
             with self._lock:
                 self._cache.put((run_id, block.offset), (block, copy), len(copy) + 1000)

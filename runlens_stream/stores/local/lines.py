@@ -69,7 +69,7 @@ class LineChecker:
         self._plain, self._bad_lines, self.unended = start[2:]
         self.entries: list[Entry] = []
         self.events: list[ObservabilityEvent] = []
-        self.verbatim = True  # every line so far is exactly its record
+        self.verbatim = True  # every line so far is exactly its record, and none is skipped
 
     def checkpoint(self) -> Checkpoint:
         position = Position(self._sequence, self._problem_line, self._checksum)
@@ -121,6 +121,7 @@ class LineChecker:
                 f"{last + 1} is" if sequence == last + 2 else f"{last + 1} to {sequence - 1} are"
             )
             self._report(f"a gap: sequence {missing} missing")
+        self.verbatim &= sequence == last + 1
         self._checksum = extend_checksum(encoded, self._checksum)
         self._sequence, self._problem_line, self._bad_lines = sequence, 0, 0
         self.entries.append(Record(sequence, self._checksum, event.event_type, encoded))
