@@ -33,12 +33,12 @@ class Stretch(NamedTuple):
 
 class _Mark(NamedTuple):
     position: Position
-    reached_at: float
+    newest: float  # the time of the last event handled, or when history was skipped
 
     @staticmethod
     def parse(text: str) -> "_Mark":
-        position, reached_at = text.split()
-        return _Mark(Position.parse(position), float(reached_at))
+        position, newest = text.split()
+        return _Mark(Position.parse(position), float(newest))
 
 
 async def consumer_names(store: EventStore) -> list[str]:
@@ -183,12 +183,12 @@ class Consumer:
         is_baseline = self.is_first_start and not self._history
         return self._first_change.get(run_id, START) if is_baseline else START
 
-    def _move(self, run_id: str, position: Position) -> None:
+    def _move(self, run_id: str, position: Position, newest: float = 0) -> None:
         self._moved.add(run_id)
-        if position == START:
-            self._marks.pop(run_id, None)
-        else:
-            self._marks[run_id] = _Mark(position, time.time())
+        if last := self._marks.pop(run_id, None):
+            newest = max(newest, last.newest)
+        if position != START:
+            self._marks[run_id] = _Mark(position, newest)
 
     async def _read(self, run_id: str) -> Stretch | None:
         before, replaced = self._position(run_id), False
@@ -203,8 +203,9 @@ class Consumer:
             self._behind[run_id] = None
         if not (page.entries or replaced):
             return None
-        self._move(run_id, page.end)
         records = [entry for entry in page.entries if isinstance(entry, Record)]
+        # The writer's clock, not ours: we may be reading a log that a rerun has just replaced.
+        self._move(run_id, page.end, min(time.time(), _time_of(records[-1])) if records else 0)
         if old := self._outdated.get(run_id):
             # A repaired or restored log holds the old events again; a rerun's are newer.
             records = [r for r in records if not _could_be_handled(r, old)]
@@ -215,5 +216,8 @@ class Consumer:
 
 
 def _could_be_handled(record: Record, old: _Mark) -> bool:
-    is_within = record.sequence <= old.position.sequence
-    return is_within and record.event().timestamp.timestamp() <= old.reached_at
+    return record.sequence <= old.position.sequence and _time_of(record) < old.newest
+
+
+def _time_of(record: Record) -> float:
+    return record.event().timestamp.timestamp()

@@ -69,9 +69,10 @@ class Outbox:
     async def prepare(
         self, alert_id: str, body: Event, destination: str
     ) -> tuple[Alert, list[StateChange]] | None:
-        """A new alert and the changes that store it. None if it was decided before."""
-        if await self._state.get(_KEYS, alert_id):
-            return None
+        """An alert to send and the changes that store it. None if it is settled already."""
+        if known := await self._find(alert_id):
+            # The last leader's final commit can land after we loaded what is pending.
+            return (known, []) if known.status == "pending" else None
         now = time.time()
         alert = Alert(
             id=alert_id,
@@ -129,17 +130,21 @@ class Outbox:
 
     async def ask_to_resend(self, alert_id: str) -> Alert:
         """Any server may ask; the one that leads the alerts takes it up."""
-        key = await self._state.get(_KEYS, alert_id) if _ID.fullmatch(alert_id) else None
+        alert = await self._find(alert_id) if _ID.fullmatch(alert_id) else None
+        if alert is None:
+            raise NotFoundError("no alert has this id")
+        now = time.time()
+        alert.status, alert.next_attempt_at = "pending", at(now)
+        alert.gives_up_at = at(now + self._retry_for)
+        await self._state.commit([*saving(alert), (_RESENDS, alert.id, alert.model_dump_json())])
+        return alert
+
+    async def _find(self, alert_id: str) -> Alert | None:
+        key = await self._state.get(_KEYS, alert_id)
         for status in get_args(Status) if key else ():
             if record := await self._state.get(f"alerts/{status}", str(key)):
-                alert, now = Alert.model_validate_json(record), time.time()
-                alert.status, alert.next_attempt_at = "pending", at(now)
-                alert.gives_up_at = at(now + self._retry_for)
-                await self._state.commit(
-                    [*saving(alert), (_RESENDS, alert.id, alert.model_dump_json())]
-                )
-                return alert
-        raise NotFoundError("no alert has this id")
+                return Alert.model_validate_json(record)
+        return None
 
     async def take_resends(self) -> list[Alert]:
         alerts = [

@@ -59,6 +59,18 @@ async def test_neither_a_rebuilt_index_nor_a_repair_sends_old_failures(root, rec
     assert received(receiver) == [2, 4, 3]
 
 
+async def test_a_rerun_alerts_even_if_it_began_before_the_old_log_was_read(root, receiver):
+    def run(second):
+        return line(1, "tool.failed", FAILURE, timestamp=f"2026-11-03T09:15:0{second}Z")
+
+    with ServerProcess(root, "--webhook", f"{receiver.url}/hook"):
+        log = append(root, run(second=1))
+        await receiver.bodies(1)
+        log.write_bytes(run(second=2) + line(2))
+        _, again = await receiver.bodies(2)
+    assert again["event"]["timestamp"] == "2026-11-03T09:15:02Z"
+
+
 async def test_alerts_test_replays_and_sends_samples(root, tmp_path, receiver):
     append(root, line(1, "tool.failed", FAILURE) + line(2, "tool.failed", FAILURE))
     config = tmp_path / "runlens.toml"

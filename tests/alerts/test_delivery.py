@@ -9,8 +9,11 @@ import sys
 
 import pytest
 
+from runlens_stream.alerts.bodies import alert_body, alert_id
+from runlens_stream.alerts.memory import Firing
+from runlens_stream.alerts.outbox import Outbox
 from tests.support.clients import http_client
-from tests.support.logs import FAILURE
+from tests.support.logs import FAILURE, event
 from tests.support.receiver import HANG, SECRET
 from tests.support.servers import free_port, serving
 from tests.support.waiting import eventually
@@ -110,6 +113,20 @@ async def test_two_servers_do_not_both_send_and_one_takes_over(server, receiver)
             *(f"before-{n}" for n in range(10)),
             "after",
         ]
+
+
+async def test_an_alert_that_the_last_leader_stored_after_the_takeover_is_sent(server, receiver):
+    async with server() as api:
+        await fail(api.bus, "first")
+        await listed(api, "delivered")
+        late = event(2, "tool.failed", FAILURE)
+        firing, state = Firing(rule="hook", summary="late", event=late), api.bus.store.state
+        _, changes = await Outbox(state, 60).prepare(
+            alert_id(firing), alert_body(firing, [], ""), ""
+        )
+        await state.commit(changes)
+        await api.bus.publish_batch("run", [late])
+        assert (await receiver.bodies(2))[1]["summary"] == "late"
 
 
 async def test_retry_after_is_honoured_and_the_id_stays(server, receiver):
