@@ -17,6 +17,7 @@ from runlens_stream.stores.base import Change, EventStore, StateChange
 from runlens_stream.tasks import wait_until
 
 _NAMES = "consumers"
+_BEGINNINGS = "beginnings"
 _UNREADABLE_RUN_SECONDS = 30
 
 
@@ -141,10 +142,22 @@ class Consumer:
         self.is_first_start = await self._store.state.get(_NAMES, self.name) is None
         self._moved, self._resting = set(), {}
         self.surveyed.clear()
+        if self.is_first_start and not self._history:
+            await self._recall_beginning()
         async with asyncio.TaskGroup() as group:
             survey = group.create_task(self._survey())
             await work()
             survey.cancel()
+
+    async def _recall_beginning(self) -> None:
+        """Marking history can take long. If that was cut short, the journal has what came since."""
+        head = await self._store.journal_head()
+        now = f"{head.number} {head.stamp}"
+        began = await self._store.state.setdefault(_BEGINNINGS, self.name, now)
+        number, stamp = map(int, began.split())
+        rows = await self._store.journal(number, max(1, head.number - number + 1))
+        if rows and rows[0][:2] == (number, stamp):
+            self._first_change |= {row.run_id: row.before for row in reversed(rows[1:])}
 
     async def _survey(self) -> None:
         heads = await self._store.heads()
@@ -155,7 +168,9 @@ class Consumer:
             # Those that moved meanwhile are stored by `commit`, together with what they caused.
             stored = dict(await self._store.state.items(space))
             baseline = [(space, r, f"{at} {now}") for r, at in starts.items() if r not in stored]
-            await self._store.state.commit([*baseline, (_NAMES, self.name, str(now))])
+            await self._store.state.commit(
+                [*baseline, (_NAMES, self.name, str(now)), (_BEGINNINGS, self.name, None)]
+            )
             self._marks = {r: _Mark(at, now) for r, at in starts.items()} | self._marks
             self.is_first_start = False
         for run_id in heads.keys() | self._marks.keys():

@@ -101,6 +101,26 @@ async def test_a_restart_sends_only_what_failed_meanwhile_and_a_new_rule_starts_
     }
 
 
+async def test_a_first_start_that_is_cut_short_still_marks_where_alerts_begin(
+    server, new_bus, receiver, monkeypatch
+):
+    writer = await new_bus()
+    await fail(writer, "history")
+
+    async def never_indexed(_):
+        await asyncio.Future()
+
+    with monkeypatch.context() as patch:
+        patch.setattr(type(writer.store), "heads", never_indexed)
+        async with server():
+            await eventually(lambda: writer.store.state.items("alerts/rules"))
+    await fail(writer, "while down")
+    await fail(writer, "in a new run", "other")
+    async with server() as api:
+        await listed(api, "delivered", 2)
+    assert sorted(event_ids(await receiver.bodies(2))) == ["in a new run", "while down"]
+
+
 async def test_two_servers_do_not_both_send_and_one_takes_over(server, receiver):
     async with contextlib.AsyncExitStack() as later:
         async with server():
