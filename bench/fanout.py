@@ -140,6 +140,9 @@ def idle():
                 load.publish(one_run, count=1)
                 load.finish()
                 kib.append((server.memory() - before) / 10_000 / 1024)
+                if server_class is RunLens:
+                    name = f"SIGTERM with 10,000 streams open, {transport}"
+                    figure(name, server.seconds_to_stop(), "s", ("<", 3))
         figure(
             f"memory a connection, {transport}",
             kib[0],

@@ -96,6 +96,12 @@ class Server:
         fields = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()
         return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
+    def seconds_to_stop(self):
+        began = time.perf_counter()
+        self.process.terminate()
+        assert self.process.wait() == 0
+        return time.perf_counter() - began
+
     def wait_until_idle(self):
         while True:
             before = self.cpu_seconds()

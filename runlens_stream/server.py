@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import gc
+import logging
 import resource
 import signal
 import socket
@@ -21,11 +22,14 @@ from runlens_stream.web.websocket import MAX_CLIENT_MESSAGE_BYTES
 
 _BACKLOG = 4096
 _GRACE_SECONDS = 0.7
+_EXIT_SECONDS = 2.4
+
+logger = logging.getLogger("runlens_stream")
 
 
 class Server(uvicorn.Server):
     def __init__(self, bus: EventBus, settings: Settings) -> None:
-        self._bus = bus
+        self.exit_by: float | None = None
         self.app = create_app(bus, settings)
         config = uvicorn.Config(
             self.app,
@@ -39,7 +43,7 @@ class Server(uvicorn.Server):
             log_config=None,
             server_header=False,
             timeout_keep_alive=75,
-            timeout_graceful_shutdown=2,
+            timeout_graceful_shutdown=1,
             workers=1,
         )
         super().__init__(config)
@@ -52,14 +56,22 @@ class Server(uvicorn.Server):
         yield
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        loop = asyncio.get_running_loop()
+        self.exit_by = loop.time() + _EXIT_SECONDS
+        logging.getLogger("uvicorn.error").addFilter(_is_not_a_cancelled_request)
         # uvicorn waits for connections to close, which a stream never does by itself.
-        timer = asyncio.get_running_loop().call_later(_GRACE_SECONDS, self._abort_connections)
+        timer = loop.call_later(_GRACE_SECONDS, self._abort_connections)
         await super().shutdown(sockets)
         timer.cancel()
 
     def _abort_connections(self) -> None:
         for connection in list(self.server_state.connections):
             connection.transport.abort()
+
+
+def _is_not_a_cancelled_request(record: logging.LogRecord) -> bool:
+    """uvicorn cancels the requests that outlast its grace, and logs each as the app's fault."""
+    return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
 
 
 def listen(settings: Settings) -> socket.socket:
@@ -87,6 +99,7 @@ async def serve(settings: Settings, on_ready: Callable[[str], object]) -> None:
         host, port = listener.getsockname()[:2]
         settings = settings.model_copy(update={"port": port})
         bus = EventBus(open_store(settings, create=True), limits=settings.limits)
+        server = None
         try:
             server = Server(bus, settings)
             with server.capture_signals():
@@ -95,7 +108,15 @@ async def serve(settings: Settings, on_ready: Callable[[str], object]) -> None:
                 on_ready(f"http://{f'[{host}]' if ':' in host else host}:{port}")
                 await server.serve([listener])
         finally:
+            await _close(bus, server.exit_by if server else None)
+
+
+async def _close(bus: EventBus, deadline: float | None) -> None:
+    try:
+        async with asyncio.timeout_at(deadline):
             await bus.close(timeout=0.5)
+    except TimeoutError:  # as safe as a crash: all that was acknowledged is stored
+        logger.warning("the store is still busy; exiting without waiting for it")
 
 
 def _tune_process() -> None:

@@ -9,6 +9,7 @@ import time
 import httpx2
 import pytest
 
+from runlens_stream.stores.local.writer import write_lock
 from tests.support.clients import http_client, sse, story, websocket
 from tests.support.logs import append, line, notes, stored
 from tests.support.programs import find_program
@@ -38,6 +39,22 @@ async def test_one_signal_ends_it_within_three_seconds_with_streams_open(root, n
         server.start()
         async with sse(server.url, "*", cursor=idle.cursor) as resumed:
             assert await resumed.sequences(5000) == numbers(1, 5000)
+
+
+async def test_a_request_that_waits_on_a_frozen_writer_does_not_hold_up_the_exit(root):
+    with ServerProcess(root) as server:
+        async with http_client(server.url) as api:
+            await api.post(EVENTS, json=notes(1))
+            with write_lock(f"{root}/run"):
+                waiting = asyncio.create_task(api.post(EVENTS, json=notes(1)))
+                assert not (await asyncio.wait([waiting], timeout=0.5))[0]
+                began = time.monotonic()
+                assert await asyncio.to_thread(server.stop) == 0
+                assert time.monotonic() - began < 3
+            with pytest.raises(httpx2.TransportError):
+                await waiting
+        assert "Traceback" not in server.log
+    assert len(stored(root)) == 1
 
 
 async def test_kill_9_while_publishing_loses_no_acknowledged_event(root):
