@@ -43,7 +43,7 @@ class Server(uvicorn.Server):
             log_config=None,
             server_header=False,
             timeout_keep_alive=75,
-            timeout_graceful_shutdown=1,
+            timeout_graceful_shutdown=2,
             workers=1,
         )
         super().__init__(config)
@@ -56,6 +56,7 @@ class Server(uvicorn.Server):
         yield
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        gc.disable()  # with thousands of streams to end, collecting takes much of the time
         loop = asyncio.get_running_loop()
         self.exit_by = loop.time() + _EXIT_SECONDS
         logging.getLogger("uvicorn.error").addFilter(_is_not_a_cancelled_request)
