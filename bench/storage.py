@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import select
 import statistics
 import subprocess
 import time
@@ -38,6 +39,8 @@ def post_in_batches(server, count, run_id="run", connections=4):
         for publisher in publishers:
             if publisher.poll() and bodies:
                 publisher.post(run_id, bodies.pop(0))
+        # Spinning would take half the core from a database that shares it.
+        select.select([publisher.socket for publisher in publishers], [], [], 0.01)
     took = time.perf_counter() - began
     for publisher in publishers:
         publisher.socket.close()

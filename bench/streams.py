@@ -95,8 +95,10 @@ def spread():
         return "run", f"t{turn % 50}"
 
     _at_1000_a_second("200 runs with 5 subscribers each", five_each, many_runs)
-    # One run has one connection, which cannot make 1,000 POSTs a second beside the fan-out.
-    _at_1000_a_second("1,000 subscribers, 50 filters, POSTs of 2", filtered, many_types, batch=2)
+    # One run has one connection, which may not quite make 1,000 POSTs a second beside the fan-out.
+    for batch in (1, 2):
+        name = f"1,000 subscribers, 50 filters, POSTs of {batch}"
+        _at_1000_a_second(name, filtered, many_types, batch)
     _at_1000_a_second("100 subscribers to all of 200 runs", all_runs(100), many_runs)
     _at_1000_a_second("1,000 subscribers to all of 200 runs", all_runs(1000), many_runs)
 
