@@ -162,6 +162,18 @@ async def test_search_pages_through_events_of_the_same_moment(any_bus, any_api):
         assert (await get(any_api, "search", **bad))["error"]["field"] in bad
 
 
+@pytest.mark.parametrize(
+    ("word", "expected"), [("old", [2, 1]), ("all", [9, 8, 7]), ("ends", [9, 1])]
+)
+async def test_search_looks_past_the_newest_events(any_bus, any_api, monkeypatch, word, expected):
+    monkeypatch.setattr("runlens_stream.stores.postgres.search._NEWEST", 4)
+    for day in range(1, 10):
+        text = "all" + " old" * (day < 3) + " ends" * (day in (1, 9))
+        await any_bus.publish("run", "note", {"text": text}, timestamp=f"2026-01-0{day}")
+    found = await get(any_api, "search", q=word, limit=3)
+    assert [event["sequence"] for event in found["events"]] == expected
+
+
 async def test_search_forgets_a_log_that_is_replaced_or_removed(api, root):
     async def texts():
         return [event["data"]["text"] for event in (await get(api, "search", q="text"))["events"]]

@@ -67,7 +67,6 @@ MIGRATIONS = (
         run_id text COLLATE "C" NOT NULL,
         sequence bigint NOT NULL,
         microseconds bigint NOT NULL,
-        event_type text COLLATE "C" NOT NULL,
         words text NOT NULL,
         lexemes tsvector NOT NULL,
         PRIMARY KEY (microseconds, id)

@@ -1,7 +1,7 @@
 """The search index in PostgreSQL.
 
-A GIN index on each event's distinct words finds candidates, and the words themselves settle
-phrases, since a tsvector's positions give out in long texts.
+A GIN index on each event's type and distinct words finds candidates, and the words themselves
+settle phrases, since a tsvector's positions give out in long texts.
 """
 
 from collections.abc import Sequence
@@ -14,6 +14,7 @@ from runlens_stream.stores.postgres.rows import columns, read_page
 
 _LEXEME_CHARACTERS = 100
 _SEARCH_SECONDS = 30
+_NEWEST = 50_000
 
 _MOVE = """
 INSERT INTO runlens_search_runs AS run SELECT $1, $3 WHERE $2 = '0-00000000'
@@ -21,11 +22,14 @@ INSERT INTO runlens_search_runs AS run SELECT $1, $3 WHERE $2 = '0-00000000'
 ON CONFLICT (run_id) DO UPDATE SET position = $3 WHERE run.position = $2 RETURNING true
 """
 _ADD = """
-INSERT INTO runlens_search (run_id, sequence, microseconds, event_type, words, lexemes)
-SELECT run_id, sequence, microseconds, event_type, words,
-    array_to_tsvector(string_to_array(lexemes, ' '))
-FROM unnest($1::text[], $2::bigint[], $3::bigint[], $4::text[], $5::text[], $6::text[])
-    AS new (run_id, sequence, microseconds, event_type, words, lexemes)
+INSERT INTO runlens_search (run_id, sequence, microseconds, words, lexemes)
+SELECT run_id, sequence, microseconds, words, array_to_tsvector(string_to_array(lexemes, ' '))
+FROM unnest($1::text[], $2::bigint[], $3::bigint[], $4::text[], $5::text[])
+    AS new (run_id, sequence, microseconds, words, lexemes)
+"""
+_EDGE = """
+SELECT microseconds FROM runlens_search WHERE microseconds < $1
+ORDER BY microseconds DESC OFFSET $2 LIMIT 1
 """
 _FIND = """
 SELECT hit.*, (
@@ -35,10 +39,9 @@ SELECT hit.*, (
     SELECT microseconds, id, run_id, sequence FROM runlens_search
     WHERE microseconds >= $1 AND microseconds < $2 AND (microseconds, id) < ($3, $4)
         AND ($5::text IS NULL OR run_id = $5)
-        AND ($6::text[] IS NULL OR event_type = ANY ($6) OR event_type ^@ ANY ($7::text[]))
-        AND ($8::text IS NULL OR lexemes @@ $8::text::tsquery)
-        AND words LIKE ALL ($9::text[])
-    ORDER BY microseconds DESC, id DESC LIMIT $10
+        AND ($6::text IS NULL OR lexemes @@ $6::text::tsquery)
+        AND words LIKE ALL ($7::text[])
+    ORDER BY microseconds DESC, id DESC LIMIT $8
 ) AS hit ORDER BY microseconds DESC, id DESC
 """
 
@@ -61,8 +64,9 @@ class PostgresSearch(SearchIndex):
                 if await connection.fetchval(_MOVE, run_id, str(before), str(end)):
                     for row in found:
                         words = row.words.split()
-                        lexemes = " ".join({word[:_LEXEME_CHARACTERS] for word in words})
-                        rows.append((run_id, *row[:3], f" {' '.join(words)} ", lexemes))
+                        distinct = {word[:_LEXEME_CHARACTERS] for word in words}
+                        lexemes = " ".join([_type_lexeme(row.event_type), *distinct])
+                        rows.append((run_id, *row[:2], f" {' '.join(words)} ", lexemes))
             if rows:
                 await connection.execute(_ADD, *columns(rows))
 
@@ -78,26 +82,41 @@ class PostgresSearch(SearchIndex):
             for phrase in query.phrases
             for place, word in enumerate(phrase.words, 1)
         ]
+        if query.types != EVERY_TYPE:
+            types = [f"'{_type_lexeme(name)}'" for name in query.types.exact]
+            types += (f"'{_type_lexeme(prefix)}':*" for prefix in query.types.prefixes)
+            lexemes.append(f"({' | '.join(types)})")
         phrases = [
             f"% {' '.join(words)}{'' if is_prefix else ' '}%"
             for words, is_prefix in query.phrases
             if len(words) > 1 or len(words[0]) >= _LEXEME_CHARACTERS
         ]
-        values = (
-            *(query.since, query.until, *(query.below or (query.until, 0)), query.run_id),
-            None if query.types == EVERY_TYPE else list(query.types.exact),
-            *(query.types.prefixes, " & ".join(lexemes) or None, phrases, query.limit),
-        )
+        below = query.below or (query.until, 0)
+        wanted = " & ".join(lexemes) or None
+        values = (query.until, *below, query.run_id, wanted, phrases, query.limit)
         async with self._database.transaction(_SEARCH_SECONDS) as connection:
-            # A rare word wants the word index, a common one the time index.
+            # A common word wants the time index and a rare one the word index. The planner
+            # overrates a word that it has no statistics for, and may walk through all time for
+            # it. So it may walk only through the newest events.
             await connection.execute("SET LOCAL plan_cache_mode = force_custom_plan")
+            edge = await connection.fetchval(_EDGE, below[0], _NEWEST) if wanted else None
+            since = query.since if edge is None else max(query.since, edge)
+            rows = await connection.fetch(_FIND, since, *values)
+            if len(rows) < query.limit and since > query.since:
+                await connection.execute("SET LOCAL enable_indexscan = off")
+                rows = await connection.fetch(_FIND, query.since, *values)
             hits = []
-            for row in await connection.fetch(_FIND, *values):
+            for row in rows:
                 event = row["event"] or await _from_archive(
                     connection, row["run_id"], row["sequence"]
                 )
                 hits += [SearchHit((row["microseconds"], row["id"]), event)] if event else []
             return hits
+
+
+def _type_lexeme(event_type: str) -> str:
+    """Unlike any word, and free of syntax. A prefix of a type stays a prefix."""
+    return f"#{event_type.encode().hex()}"
 
 
 async def remove_from_search(connection: Connection, run_id: str) -> None:
