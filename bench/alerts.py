@@ -11,7 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from bench.corpus import agent_run
 from bench.fanout import PAIRS, fan_out
 from bench.load import Load, Publisher
-from bench.report import delays, figure, number
+from bench.report import Median, delays, figure, number
 from bench.servers import RunLens, free_port, scratch
 from bench.storage import post_in_batches
 
@@ -67,18 +67,21 @@ def alert_delay():
     )
 
 
-def hundred_rules(folder):
-    """Of every kind. They see all the events; none has cause to fire."""
+def hundred_rules(folder, *, reading):
+    """None has cause to fire. Those `reading` must parse each model answer and tool request."""
+    parsers = (
+        *(f"tokens_over = {10 ** (12 + n)}" for n in range(3)),
+        *(f"repeats = {n + 5}" for n in range(3)),
+    )
     triggers = (
+        *(parsers if reading else (f'on = "custom.{n}"' for n in range(len(parsers)))),
         *(f'on = "tool.*"\nwhere = {{ tool_name = "tool_{n}" }}' for n in range(40)),
         *(
             f'on = "tool.failed"\nwhere = {{ error_code = "code_{n}" }}\ncooldown = "5m"'
             for n in range(30)
         ),
         *(f'on = "hook.blocked"\ncount = {n + 2}\nwithin = "1m"' for n in range(20)),
-        *(f"tokens_over = {10 ** (12 + n)}" for n in range(3)),
         *(f'stalled_for = "{n + 1}h"' for n in range(3)),
-        *(f"repeats = {n + 5}" for n in range(3)),
         'on = "llm.failed"\nunless_recovered_within = "30s"',
     )
     tables = (
@@ -91,15 +94,17 @@ def hundred_rules(folder):
 
 def rule_cost():
     """Publishing in batches of 100, with 100 rules and with none."""
-    costs = []
-    with scratch() as folder:
-        for _ in range(2 * PAIRS - 1):
-            rates = []
-            for options in ((), hundred_rules(folder)):
-                with RunLens(None, *options) as server:
-                    rates.append(post_in_batches(server, 60_000))
-            costs.append(100 * (1 - rates[1] / rates[0]))
-    figure("100 rules", statistics.median(costs), "% of throughput", ("<", 10))
+    for name, reading in (("of every kind", True), ("with no budget or loop", False)):
+        costs = []
+        with scratch() as folder:
+            for _ in range(2 * PAIRS - 1):
+                rates = []
+                for options in ((), hundred_rules(folder, reading=reading)):
+                    with RunLens(None, *options) as server:
+                        rates.append(post_in_batches(server, 60_000))
+                costs.append(100 * (1 - rates[1] / rates[0]))
+        cost = Median(costs)
+        figure(f"100 rules {name}", cost, "% of throughput", ("<", 10), f"pairs {cost.spread}")
 
 
 def backlog():

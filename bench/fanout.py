@@ -1,14 +1,13 @@
 """Streams beside Nchan: each figure is the median of alternating pairs of fresh servers."""
 
-import statistics
 import time
 
 from bench.load import Load
-from bench.report import delays, figure, number
+from bench.report import Median, delays, figure, number
 from bench.servers import Nchan, RunLens, fsync_ms
 
 TRANSPORTS = ("SSE", "WebSocket")
-PAIRS = 3
+PAIRS = 5
 
 
 def one_run(_):
@@ -16,7 +15,7 @@ def one_run(_):
 
 
 def beside_nchan(measure, *arguments):
-    """Medians of our figures, of Nchan's, and of the ratios within each pair."""
+    """Our figures, Nchan's, and the ratios within each pair."""
     ours, theirs = [], []
     for _ in range(PAIRS):
         for results, server_class in ((ours, RunLens), (theirs, Nchan)):
@@ -26,8 +25,7 @@ def beside_nchan(measure, *arguments):
         [a / b for a, b in zip(*pair, strict=True)] for pair in zip(ours, theirs, strict=True)
     ]
     return (
-        [statistics.median(column) for column in zip(*rows, strict=True)]
-        for rows in (ours, theirs, ratios)
+        [Median(column) for column in zip(*rows, strict=True)] for rows in (ours, theirs, ratios)
     )
 
 
@@ -46,7 +44,8 @@ def burst():
     for transport in TRANSPORTS:
         ours, theirs, ratios = beside_nchan(fan_out, transport, 1000, 3, None)
         note = (
-            f"{number(ours[0])} against {number(theirs[0])} deliveries/s; "
+            f"pairs {ratios[0].spread}; {number(ours[0])} ({ours[0].spread}) against "
+            f"{number(theirs[0])} ({theirs[0].spread}) deliveries/s; "
             f"{number(ours[3])} against {number(theirs[3])} µs of CPU each; "
             f"fsync {fsync_ms():.2f} ms"
         )
@@ -66,7 +65,7 @@ def low_rate():
         ours, theirs, ratios = beside_nchan(fan_out, transport, 1000, 6, 20)
         for column, name, most in ((1, "median", 1.25), (2, "p99", 1.5)):
             both = f"{number(ours[column])} against {number(theirs[column])} ms"
-            note = f"{both}; fsync {fsync_ms():.2f} ms"
+            note = f"pairs {ratios[column].spread}; {both}; fsync {fsync_ms():.2f} ms"
             figure(
                 f"20 events/s, {transport}: {name} delay",
                 ratios[column],

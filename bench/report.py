@@ -19,6 +19,15 @@ def number(value):
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
+class Median(float):
+    """The median of some values, which also knows how far apart they lay."""
+
+    def __new__(cls, values):
+        median = super().__new__(cls, statistics.median(values))
+        median.spread = f"{number(min(values))} to {number(max(values))}"
+        return median
+
+
 def figure(name, value, unit, target=None, note=""):
     """Print one row of the table. `target` is like (">=", 5)."""
     goal = verdict = ""
