@@ -89,7 +89,7 @@ async def _show_steps(
     counts = f"{done['archive']:,} archived, {done['delete']:,} deleted"
     size = decimal(max(0, freed))
     click.echo(
-        f"Would be {counts}; about {size} freed." if dry_run else f"{counts}; {size} freed.",
+        f"Dry run: {counts}; about {size} freed." if dry_run else f"{counts}; {size} freed.",
         err=True,
     )
     return succeeded

@@ -17,7 +17,7 @@ from tests.support.servers import ServerProcess
 
 _OUR_RUNS = [f"ours-{number}" for number in range(6)]
 _CATCH_UP_SECONDS = 300
-# From halfway to the end. Caches are full by then; a run's ids still take 20 bytes an event.
+# From halfway to the end, while the last cache fills. A run's ids take 20 bytes an event.
 _MOST_GROWTH = {
     "process_resident_memory_bytes": 64 << 20,
     "runlens_tasks": 40,
