@@ -19,14 +19,17 @@ def first_block(page, language):
     ]
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.+)$", page.read_text(), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / (path or page.name)
         assert target.exists(), path
-        assert not anchor or re.search(
-            rf"^#+ {anchor.replace('-', '.')}$", target.read_text(), re.I | re.M
-        )
+        assert not anchor or anchor in anchors(target)
 
 
 def test_each_guarantee_names_a_test_that_exists():

@@ -84,6 +84,8 @@ async def test_a_proxys_429_and_502_do_not_stop_the_live_view(page, root, bus):
         await eventually(lambda: 502 in gate.refused_sockets)
         await expect_connection(page, "Offline")
         gate.status = None
+        # The rows alone prove nothing: a retry over HTTP can bring them before the socket is back.
+        await expect_connection(page, "Connected")
         await expect_rows(page, numbers(1, 5))
         assert await page.evaluate("states") == ["Reconnecting", "Offline", "Connected"]
 
