@@ -135,6 +135,10 @@ class Consumer:
         positions = [(space, run_id, mark and f"{mark[0]} {mark[1]}") for run_id, mark in marks]
         await self._store.state.commit([*positions, *changes])
 
+    @property
+    def _is_skipping_history(self) -> bool:
+        return self.is_first_start and not self._history
+
     async def _resume(self, work: Callable[[], Awaitable[None]]) -> None:
         await self._store.watch()
         stored = await self._store.state.items(f"{_NAMES}/{self.name}")
@@ -142,7 +146,7 @@ class Consumer:
         self.is_first_start = await self._store.state.get(_NAMES, self.name) is None
         self._moved, self._resting = set(), {}
         self.surveyed.clear()
-        if self.is_first_start and not self._history:
+        if self._is_skipping_history:
             await self._recall_beginning()
         async with asyncio.TaskGroup() as group:
             survey = group.create_task(self._survey())
@@ -195,8 +199,7 @@ class Consumer:
     def _position(self, run_id: str) -> Position:
         if mark := self._marks.get(run_id):
             return mark.position
-        is_baseline = self.is_first_start and not self._history
-        return self._first_change.get(run_id, START) if is_baseline else START
+        return self._first_change.get(run_id, START) if self._is_skipping_history else START
 
     def _move(self, run_id: str, position: Position, newest: float = 0) -> None:
         self._moved.add(run_id)

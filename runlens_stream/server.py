@@ -22,7 +22,7 @@ from runlens_stream.web.websocket import MAX_CLIENT_MESSAGE_BYTES
 
 _BACKLOG = 4096
 _GRACE_SECONDS = 0.7
-_EXIT_SECONDS = 2.4
+_EXIT_SECONDS = 2.4  # of the 3 that are promised; the rest is for the interpreter to end
 
 logger = logging.getLogger("runlens_stream")
 
