@@ -21,15 +21,15 @@ from runlens_stream.errors import (
 )
 
 if TYPE_CHECKING:
-    from runlens_stream.bus import EventBus
+    from runlens_stream.bus.event_bus import EventBus
+    from runlens_stream.bus.observers import ObserverError
     from runlens_stream.events.limits import Limits
     from runlens_stream.events.model import ObservabilityEvent
     from runlens_stream.events.sanitize import sanitize_event_data
     from runlens_stream.explain.metrics import aggregate_metrics
     from runlens_stream.integrations.recording.run import record
     from runlens_stream.integrations.watching.watch import watch
-    from runlens_stream.observers import ObserverError
-    from runlens_stream.settings import Settings
+    from runlens_stream.settings.model import Settings
     from runlens_stream.stores.local.store import LocalEventStore
     from runlens_stream.stores.postgres.store import PostgresEventStore as PostgresEventStore
     from runlens_stream.web.app import create_app
@@ -37,13 +37,13 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _HOMES = {
-    "EventBus": "bus",
+    "EventBus": "bus.event_bus",
     "Limits": "events.limits",
     "LocalEventStore": "stores.local.store",
     "ObservabilityEvent": "events.model",
-    "ObserverError": "observers",
+    "ObserverError": "bus.observers",
     "PostgresEventStore": "stores.postgres.store",  # not in __all__, since it needs an extra
-    "Settings": "settings",
+    "Settings": "settings.model",
     "aggregate_metrics": "explain.metrics",
     "create_app": "web.app",
     "record": "integrations.recording.run",

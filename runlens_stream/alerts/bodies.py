@@ -13,7 +13,7 @@ from runlens_stream.errors import StaleCursorError, StorageError
 from runlens_stream.events.entries import Position, Record
 from runlens_stream.events.limits import KIB
 from runlens_stream.explain.calls import text_of
-from runlens_stream.settings import Settings
+from runlens_stream.settings.model import Settings
 from runlens_stream.stores.base import EventStore
 
 # How far back to look: first nearby, then further if a named parent is still missing.

@@ -20,10 +20,10 @@ from pydantic import SecretStr
 from standardwebhooks import Webhook
 
 from runlens_stream import __version__
-from runlens_stream.alert_rules import AlertRule
 from runlens_stream.errors import ConfigurationError
 from runlens_stream.events.sanitize import sanitize_text
-from runlens_stream.settings import Settings
+from runlens_stream.settings.alert_rules import AlertRule
+from runlens_stream.settings.model import Settings
 
 _SHOWN_OUTPUT_BYTES = 4096
 _DRAINED_REPLY_BYTES = 65_536

@@ -6,10 +6,10 @@ import random
 import time
 from collections.abc import Iterable, Mapping
 
+from runlens_stream._support.tasks import wait_until
 from runlens_stream.alerts.destinations import Destination, Failure
 from runlens_stream.alerts.outbox import Alert, Outbox, at, saving
-from runlens_stream.bus import EventBus
-from runlens_stream.tasks import wait_until
+from runlens_stream.bus.event_bus import EventBus
 
 _GONE = "alerts/gone"
 _GONE_REASON = "the destination answered 410 Gone; resend an alert to use it again"

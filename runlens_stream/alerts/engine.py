@@ -11,16 +11,16 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
 
-from runlens_stream.alert_rules import AlertRule
+from runlens_stream._support.durations import format_duration
 from runlens_stream.alerts.matching import Matcher
 from runlens_stream.alerts.memory import Event, Firing, Held, RuleMemory, RunMemory
 from runlens_stream.alerts.wording import describe_event, one_line
-from runlens_stream.durations import format_duration
 from runlens_stream.events.entries import Record
 from runlens_stream.events.filters import TypeFilter
 from runlens_stream.explain.calls import text_of
 from runlens_stream.explain.facts import CLEARING_TYPES, SUBJECT_KEYS, matter_of
 from runlens_stream.explain.usage import spent_tokens
+from runlens_stream.settings.alert_rules import AlertRule
 
 _RUN_TYPES = ("run.started", "run.completed", "run.failed")
 _CALL_TYPES = ("tool.requested", "tool.started", "tool.completed", "tool.failed")

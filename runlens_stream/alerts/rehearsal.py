@@ -13,8 +13,8 @@ from runlens_stream.alerts.engine import Engine, seconds_of
 from runlens_stream.alerts.memory import Firing, RunMemory
 from runlens_stream.events.codec import draft_event
 from runlens_stream.events.entries import START, Record
-from runlens_stream.queries import read_run
-from runlens_stream.settings import Settings
+from runlens_stream.queries.runs import read_run
+from runlens_stream.settings.model import Settings
 from runlens_stream.stores.base import EventStore
 
 _SAMPLE = {

@@ -15,11 +15,11 @@ from runlens_stream.alerts.dispatch import Dispatcher
 from runlens_stream.alerts.engine import Engine
 from runlens_stream.alerts.memory import RUN_MEMORY, Firing, RunMemory
 from runlens_stream.alerts.outbox import Alert, Outbox
-from runlens_stream.bus import EventBus
-from runlens_stream.consumer import Consumer, Stretch
+from runlens_stream.bus.event_bus import EventBus
 from runlens_stream.events.entries import START, Record
 from runlens_stream.explain.usage import spent_tokens
-from runlens_stream.settings import Settings
+from runlens_stream.jobs.consumer import Consumer, Stretch
+from runlens_stream.settings.model import Settings
 from runlens_stream.stores.base import StateChange
 
 CONSUMER = "alerts"

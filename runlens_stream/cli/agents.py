@@ -9,7 +9,7 @@ from runlens_stream.cli import options
 from runlens_stream.errors import ConfigurationError
 
 if TYPE_CHECKING:
-    from runlens_stream.settings import Settings
+    from runlens_stream.settings.model import Settings
 
 # SessionStart is missing because it takes no HTTP hooks.
 _HOOKS = (
@@ -38,9 +38,9 @@ def forward(once: bool, **given: Any) -> None:
 
 
 async def _forward(settings: "Settings", once: bool) -> None:
-    from runlens_stream.bus import EventBus
+    from runlens_stream.bus.event_bus import EventBus
     from runlens_stream.integrations.forward import Forwarder
-    from runlens_stream.opening import open_local_store
+    from runlens_stream.settings.opening import open_local_store
 
     async with EventBus(open_local_store(settings, create=not once)) as bus:
         forwarder = Forwarder(bus, settings)

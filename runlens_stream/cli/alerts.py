@@ -8,7 +8,7 @@ from runlens_stream.cli import options
 from runlens_stream.cli.terminal import printable
 
 if TYPE_CHECKING:
-    from runlens_stream.settings import Settings
+    from runlens_stream.settings.model import Settings
 
 
 @click.group()
@@ -33,7 +33,7 @@ def test(send: bool, **given: Any) -> None:
 
 async def _replay(settings: "Settings") -> bool:
     from runlens_stream.alerts.rehearsal import replay
-    from runlens_stream.opening import open_store
+    from runlens_stream.settings.opening import open_store
 
     store, count = open_store(settings), 0
     try:

@@ -10,7 +10,7 @@ from runlens_stream.cli import options
 from runlens_stream.cli.terminal import printable
 
 if TYPE_CHECKING:
-    from runlens_stream.settings import Settings
+    from runlens_stream.settings.model import Settings
     from runlens_stream.stores.base import EventStore
 
 
@@ -41,8 +41,8 @@ def archive(run: str | None, dry_run: bool, forget: str | None, **given: Any) ->
 async def _archive(
     settings: "Settings", run: str | None, dry_run: bool, forget: str | None
 ) -> bool:
-    from runlens_stream.consumer import forget_consumer
-    from runlens_stream.opening import open_store
+    from runlens_stream.jobs.consumer import forget_consumer
+    from runlens_stream.settings.opening import open_store
 
     store = open_store(settings)
     try:
@@ -62,7 +62,7 @@ async def _show_steps(
     from rich.filesize import decimal
     from rich.progress import Progress
 
-    from runlens_stream.retention import Retention
+    from runlens_stream.jobs.retention import Retention
 
     done: Counter[str] = Counter()
     freed, succeeded = 0, True

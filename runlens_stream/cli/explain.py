@@ -76,7 +76,7 @@ def _echo_metrics(metrics: "Json") -> None:
 
 
 def _echo_calls(spans: list["Json"], total: int) -> None:
-    from runlens_stream.durations import format_duration
+    from runlens_stream._support.durations import format_duration
 
     children: dict[str | None, list[Json]] = {}
     for span in spans:

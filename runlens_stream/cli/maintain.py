@@ -29,7 +29,7 @@ _LISTED_PROBLEMS = 50
 @options.local
 def verify(run: str | None, repair: bool, adopt: bool, **given: Any) -> None:
     """Check one run's log, or every run's. Exits with 1 if one is damaged."""
-    from runlens_stream.opening import existing_root
+    from runlens_stream.settings.opening import existing_root
     from runlens_stream.stores.local.layout import list_run_ids
     from runlens_stream.stores.local.maintenance import Maintenance
 
@@ -92,7 +92,7 @@ def finalize(run: str, out: Path | None, **given: Any) -> None:
     """Write RUN's metrics.json, per-domain views and manifest.json."""
     import asyncio
 
-    from runlens_stream.finalizing import finalize_run
+    from runlens_stream.cli.finalizing import finalize_run
 
     folder, left_alone = asyncio.run(finalize_run(options.settings_from(given), run, out))
     _say(run, f"finalized in {folder}", "green")

@@ -9,7 +9,7 @@ import click
 from runlens_stream.cli.terminal import log_to_terminal
 
 if TYPE_CHECKING:
-    from runlens_stream.settings import Settings
+    from runlens_stream.settings.model import Settings
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -77,7 +77,7 @@ def local_or_remote(command: Command) -> Command:
 
 
 def settings_from(options: dict[str, Any]) -> "Settings":
-    from runlens_stream.settings import load_settings
+    from runlens_stream.settings.model import load_settings
 
     log_to_terminal()
     settings = load_settings(**options)

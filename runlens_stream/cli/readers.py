@@ -7,15 +7,15 @@ from typing import Any, TypeVar
 
 from pydantic_core import from_json, to_jsonable_python
 
-from runlens_stream.bus import EventBus
+from runlens_stream._support.threads import Workers
+from runlens_stream.bus.event_bus import EventBus
+from runlens_stream.bus.streams.hub import StreamRequest
 from runlens_stream.events.entries import Record
 from runlens_stream.events.filters import TypeFilter
-from runlens_stream.opening import open_store
-from runlens_stream.queries import find_run, list_runs
-from runlens_stream.settings import Settings
+from runlens_stream.queries.runs import find_run, list_runs
+from runlens_stream.settings.model import Settings
+from runlens_stream.settings.opening import open_store
 from runlens_stream.stores.base import RunStatus
-from runlens_stream.streams.hub import StreamRequest
-from runlens_stream.workers import Workers
 
 Result = TypeVar("Result")
 Json = dict[str, Any]
@@ -50,7 +50,7 @@ class LocalReader:
                     yield ("message", item.fields()) if isinstance(item, Record) else item
 
     async def explain(self, run_id: str, limit: int) -> Json:
-        from runlens_stream.analysis import Analyst
+        from runlens_stream.queries.analysis import Analyst
 
         analyst = Analyst(self._store, self._workers, self._stall_after)
         is_legacy = (await find_run(self._store, run_id)).legacy_trace
@@ -60,7 +60,7 @@ class LocalReader:
         return dict(to_jsonable_python(_explanation(diagnosis, metrics, dict(tree))))
 
     async def search(self, q: str, event_type: Sequence[str], **filters: Any) -> Json:
-        from runlens_stream.search import Searcher
+        from runlens_stream.queries.search import Searcher
 
         searcher, types = Searcher(self._store, self._workers), TypeFilter.parse(event_type)
         found = await searcher.search(q, types=types, cursor=None, patience=None, **filters)

@@ -10,7 +10,7 @@ import click
 from runlens_stream.cli import options
 
 if TYPE_CHECKING:
-    from runlens_stream.settings import Settings
+    from runlens_stream.settings.model import Settings
 
 _port = click.option("--port", type=int, help="0 picks a free one.  [default: $PORT or 8765]")
 
@@ -99,7 +99,7 @@ def demo(
             command = [
                 sys.executable,
                 "-m",
-                "runlens_stream.demo",
+                "runlens_stream.cli.demo",
                 root,
                 str(rounds),
                 str(1 / speed),
@@ -120,9 +120,9 @@ def demo(
 def _run_server(settings: "Settings", on_ready: Callable[[str], object]) -> None:
     import uvloop
 
-    from runlens_stream import server
+    from runlens_stream.server import serving
 
-    uvloop.run(server.serve(settings, on_ready))
+    uvloop.run(serving.serve(settings, on_ready))
 
 
 COMMANDS = (serve, demo)

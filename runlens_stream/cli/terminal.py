@@ -42,7 +42,7 @@ def local_time(timestamp: str, pattern: str = "%Y-%m-%d %H:%M:%S") -> str:
 
 
 def event_line(event: dict[str, Any], *, with_run: bool, with_date: bool = False) -> str:
-    from runlens_stream.durations import format_duration
+    from runlens_stream._support.durations import format_duration
 
     event_type = event["event_type"]
     is_bad = event_type.endswith(_BAD_ENDINGS)

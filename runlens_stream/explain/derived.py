@@ -13,10 +13,10 @@ from io import BufferedIOBase, BufferedRandom
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from runlens_stream._support.files import atomic_file, sync_folder
 from runlens_stream.events.entries import Record
 from runlens_stream.explain.documents import MANIFEST, VIEWS, Manifest
 from runlens_stream.explain.metrics import MetricsFold
-from runlens_stream.files import atomic_file, sync_folder
 
 METRICS = "runtime/metrics.json"
 STAMP = "runtime/.derived.json"

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from pydantic import BaseModel, Field
 
-from runlens_stream.durations import format_duration
+from runlens_stream._support.durations import format_duration
 from runlens_stream.explain import findings
 from runlens_stream.explain.calls import Call, seconds_between, text_of
 from runlens_stream.explain.facts import Facts, Failure, Stage

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
 
-from runlens_stream.bus import EventBus
+from runlens_stream.bus.event_bus import EventBus
 from runlens_stream.errors import RunLensError
 from runlens_stream.events.model import check_run_id
 from runlens_stream.explain.calls import Call, CallTree

@@ -9,16 +9,16 @@ import contextlib
 import hashlib
 from collections.abc import Sequence
 
-from runlens_stream.bus import EventBus
+from runlens_stream._support.tasks import Tasks
+from runlens_stream.bus.event_bus import EventBus
 from runlens_stream.client import Client, RemoteError, run_path
-from runlens_stream.consumer import Consumer, Stretch, has_handled
 from runlens_stream.errors import ConfigurationError
 from runlens_stream.events.entries import Record
 from runlens_stream.integrations.recent import Recent
 from runlens_stream.integrations.retries import retry_delays
-from runlens_stream.settings import Settings, load_settings
+from runlens_stream.jobs.consumer import Consumer, Stretch, has_handled
+from runlens_stream.settings.model import Settings, load_settings
 from runlens_stream.stores.base import Change
-from runlens_stream.tasks import Tasks
 
 OBSERVER = "forward"
 _LONGEST_WAIT_SECONDS = 3

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator
 
-from runlens_stream.bus import EventBus
+from runlens_stream.bus.event_bus import EventBus
 from runlens_stream.events.entries import START, Position, Record
 from runlens_stream.explain.metrics import Fields
 

@@ -2,13 +2,13 @@
 
 import os
 
-from runlens_stream.bus import EventBus
+from runlens_stream._support.tasks import Service
+from runlens_stream.bus.event_bus import EventBus
 from runlens_stream.integrations.claude_code import ClaudeCode
 from runlens_stream.integrations.otlp.decoding import require_protobuf
 from runlens_stream.integrations.otlp.intake import Intake
 from runlens_stream.integrations.steps import ContentPolicy
-from runlens_stream.settings import Settings
-from runlens_stream.tasks import Service
+from runlens_stream.settings.model import Settings
 
 
 class Integrations:

@@ -8,7 +8,7 @@ from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from runlens_stream.errors import RunLensError
-from runlens_stream.settings import Settings
+from runlens_stream.settings.model import Settings
 from runlens_stream.web.credentials import COOKIE, EVERYTHING, Credentials, Grant
 from runlens_stream.web.errors import (
     ForbiddenError,

@@ -11,9 +11,9 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import BaseRoute, Route, WebSocketRoute
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from runlens_stream.bus import EventBus
+from runlens_stream.bus.event_bus import EventBus
 from runlens_stream.errors import ConfigurationError, RunLensError
-from runlens_stream.settings import Settings, load_settings
+from runlens_stream.settings.model import Settings, load_settings
 from runlens_stream.web import (
     alerts,
     documents,

@@ -3,17 +3,17 @@
 import asyncio
 from typing import TYPE_CHECKING
 
-from runlens_stream.analysis import Analyst
-from runlens_stream.bus import EventBus
+from runlens_stream._support.tasks import Service, Tasks, wait_until
+from runlens_stream._support.threads import Workers
+from runlens_stream.bus.event_bus import EventBus
 from runlens_stream.errors import TooManySubscribersError
 from runlens_stream.events.limits import Limits
 from runlens_stream.integrations.server import Integrations
-from runlens_stream.retention import keep_retaining
-from runlens_stream.search import Searcher
-from runlens_stream.settings import Settings
-from runlens_stream.tasks import Service, Tasks, wait_until
+from runlens_stream.jobs.retention import keep_retaining
+from runlens_stream.queries.analysis import Analyst
+from runlens_stream.queries.search import Searcher
+from runlens_stream.settings.model import Settings
 from runlens_stream.web.credentials import Credentials
-from runlens_stream.workers import Workers
 
 if TYPE_CHECKING:
     from runlens_stream.alerts.service import AlertService

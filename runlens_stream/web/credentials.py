@@ -6,7 +6,7 @@ import secrets
 import time
 from typing import Literal, NamedTuple
 
-from runlens_stream.settings import Settings
+from runlens_stream.settings.model import Settings
 from runlens_stream.stores.base import StateStore
 from runlens_stream.web.errors import UnauthorizedError
 

@@ -11,7 +11,7 @@ from runlens_stream.errors import InvalidEventError, LimitExceededError
 from runlens_stream.events.codec import Draft, TooDeepError, parse_json
 from runlens_stream.events.limits import KIB
 from runlens_stream.events.model import ObservabilityEvent
-from runlens_stream.queries import ProblemView, find_run, page_events
+from runlens_stream.queries.runs import ProblemView, find_run, page_events
 from runlens_stream.web.context import Context
 from runlens_stream.web.endpoints import (
     JSON,

@@ -6,14 +6,14 @@ from pydantic import BaseModel, Field
 from starlette.requests import Request
 from starlette.responses import Response
 
-from runlens_stream.analysis import SpanPage
 from runlens_stream.events.model import ObservabilityEvent
 from runlens_stream.explain.diagnosis import Diagnosis
 from runlens_stream.explain.legacy import read_legacy_trace
 from runlens_stream.explain.metrics import Metrics
 from runlens_stream.explain.plot import Plot
 from runlens_stream.explain.waterfall import Selection, Waterfall, Window
-from runlens_stream.queries import find_run, page_events
+from runlens_stream.queries.analysis import SpanPage
+from runlens_stream.queries.runs import find_run, page_events
 from runlens_stream.web.context import Context
 from runlens_stream.web.endpoints import Count, Endpoint, NoQuery, TypesQuery, events_response
 from runlens_stream.web.events import PageQuery

@@ -13,7 +13,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 from starlette.responses import Response
 
-from runlens_stream.bus import EventBus
+from runlens_stream.bus.event_bus import EventBus
 
 
 class _BusCollector(Collector):

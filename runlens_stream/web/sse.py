@@ -10,11 +10,11 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+from runlens_stream.bus.streams.batch import Batch
+from runlens_stream.bus.streams.hub import Subscription
 from runlens_stream.errors import RunLensError, StoreUnavailableError, TooManySubscribersError
 from runlens_stream.events.entries import Record
 from runlens_stream.events.model import ALL_RUNS, check_run_id
-from runlens_stream.streams.batch import Batch
-from runlens_stream.streams.hub import Subscription
 from runlens_stream.web.context import Context
 from runlens_stream.web.direct import direct_socket
 from runlens_stream.web.endpoints import Endpoint

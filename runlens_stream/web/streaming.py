@@ -8,9 +8,9 @@ from functools import lru_cache
 from pydantic import Field
 from starlette.types import Scope
 
-from runlens_stream.streams.batch import Batch
-from runlens_stream.streams.feed import NO_OUTLET, Outlet
-from runlens_stream.streams.hub import StreamRequest, Subscription
+from runlens_stream.bus.streams.batch import Batch
+from runlens_stream.bus.streams.feed import NO_OUTLET, Outlet
+from runlens_stream.bus.streams.hub import StreamRequest, Subscription
 from runlens_stream.web.access import GRANT
 from runlens_stream.web.context import Context
 from runlens_stream.web.credentials import EVERYTHING, Grant

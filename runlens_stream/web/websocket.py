@@ -10,12 +10,12 @@ from pydantic_core import to_json
 from starlette.types import Receive, Scope, Send
 from starlette.websockets import WebSocket, WebSocketDisconnect, WebSocketState
 
+from runlens_stream.bus.streams.batch import Batch
+from runlens_stream.bus.streams.hub import Subscription
 from runlens_stream.errors import InvalidRequestError, RunLensError, TooManySubscribersError
 from runlens_stream.events.codec import parse_json
 from runlens_stream.events.entries import Record
 from runlens_stream.events.limits import KIB
-from runlens_stream.streams.batch import Batch
-from runlens_stream.streams.hub import Subscription
 from runlens_stream.web.context import Context
 from runlens_stream.web.endpoints import parse_query, validate
 from runlens_stream.web.streaming import (

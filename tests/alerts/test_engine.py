@@ -3,11 +3,11 @@
 import pytest
 from pydantic_core import to_json
 
-from runlens_stream.alert_rules import AlertRule
 from runlens_stream.alerts.engine import Engine
 from runlens_stream.alerts.memory import RUN_MEMORY, RunMemory
 from runlens_stream.events.entries import Record
 from runlens_stream.events.timestamps import format_timestamp
+from runlens_stream.settings.alert_rules import AlertRule
 from tests.support.logs import FAILURE, event
 
 

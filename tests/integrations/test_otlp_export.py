@@ -4,7 +4,7 @@ from starlette.applications import Starlette
 from starlette.responses import Response
 from starlette.routing import Route
 
-from runlens_stream.consumer import has_handled
+from runlens_stream.jobs.consumer import has_handled
 from tests.integrations.support import TRACE
 from tests.support.logs import FAILURE
 from tests.support.servers import serving, serving_app

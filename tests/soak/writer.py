@@ -7,8 +7,8 @@ import os
 import sys
 
 from runlens_stream import EventBus, StorageError, StoreUnavailableError
-from runlens_stream.opening import open_store
-from runlens_stream.settings import load_settings
+from runlens_stream.settings.model import load_settings
+from runlens_stream.settings.opening import open_store
 from tests.soak.checker import SECRET
 
 

@@ -7,7 +7,7 @@ import pytest
 from runlens_stream import EventConflictError, InvalidEventError, StoreUnavailableError
 from runlens_stream.errors import StaleCursorError
 from runlens_stream.events.entries import START, Position
-from runlens_stream.queries import read_run
+from runlens_stream.queries.runs import read_run
 from runlens_stream.stores.base import RunQuery
 from tests.support.logs import notes
 from tests.support.waiting import eventually, numbers, soon

@@ -13,7 +13,7 @@ from pathlib import Path
 import uvicorn
 
 from runlens_stream import Settings, create_app
-from runlens_stream.protocols import HttpProtocol, WebSocketProtocol
+from runlens_stream.server.protocols import HttpProtocol, WebSocketProtocol
 from tests.support.waiting import PATIENCE, eventually
 
 PROJECT = Path(__file__).parents[2]

@@ -9,8 +9,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 from opentelemetry.util.re import parse_env_headers
 
-from runlens_stream.bus import EventBus
-from runlens_stream.consumer import Consumer, Stretch
+from runlens_stream.bus.event_bus import EventBus
 from runlens_stream.events.entries import Position
 from runlens_stream.integrations.history import events_until
 from runlens_stream.integrations.otlp.decoding import PROTOBUF
@@ -18,6 +17,7 @@ from runlens_stream.integrations.otlp.encoding import RunSpans, encode_request
 from runlens_stream.integrations.otlp.traces import came_by_otlp
 from runlens_stream.integrations.recent import Recent
 from runlens_stream.integrations.retries import retry_delays
+from runlens_stream.jobs.consumer import Consumer, Stretch
 
 NAME = "otlp-export"
 _PATH = "/v1/traces"

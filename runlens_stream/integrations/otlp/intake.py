@@ -14,7 +14,9 @@ from typing import Any, Literal
 from pydantic import TypeAdapter
 from pydantic_core import from_json, to_json
 
-from runlens_stream.bus import EventBus
+from runlens_stream._support.tasks import wait_until
+from runlens_stream._support.threads import Workers, settle
+from runlens_stream.bus.event_bus import EventBus
 from runlens_stream.errors import RunLensError, StorageError, StoreUnavailableError
 from runlens_stream.events.codec import Draft
 from runlens_stream.events.sanitize import Sanitizer, sanitize_event_data
@@ -22,10 +24,8 @@ from runlens_stream.integrations.otlp.decoding import Received, Refusal
 from runlens_stream.integrations.otlp.traces import Assembly, Node, Trace
 from runlens_stream.integrations.spans import read_span
 from runlens_stream.integrations.steps import ContentPolicy, Step
-from runlens_stream.leadership import lead
+from runlens_stream.jobs.leadership import lead
 from runlens_stream.stores.base import StateChange
-from runlens_stream.tasks import wait_until
-from runlens_stream.workers import Workers, settle
 
 NAME = "otlp-intake"
 _INBOX, _OUTBOX, _TRACES, _DEADLINES = (f"{NAME}/{s}" for s in ("in", "out", "traces", "due"))

@@ -7,6 +7,7 @@ from functools import cache
 from multiprocessing.util import Finalize
 from pathlib import Path
 
+from runlens_stream.bus.observers import ObserverErrors
 from runlens_stream.errors import InvalidEventError
 from runlens_stream.events.sanitize import sanitize_event_data
 from runlens_stream.integrations.recent import Recent
@@ -14,7 +15,6 @@ from runlens_stream.integrations.recording.outbox import PATIENCE_SECONDS, Item
 from runlens_stream.integrations.recording.snapshot import NotPlainError, snapshot
 from runlens_stream.integrations.recording.writer import OBSERVER, Writer
 from runlens_stream.integrations.timeline import Event
-from runlens_stream.observers import ObserverErrors
 
 Root = str | os.PathLike[str]
 

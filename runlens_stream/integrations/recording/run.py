@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Self
 
+from runlens_stream.bus.observers import ObserverError
 from runlens_stream.integrations.recording.calls import LiveCall, LiveRun, current_call, new_run_id
 from runlens_stream.integrations.recording.recorder import Root, recorder_for
 from runlens_stream.integrations.steps import ContentPolicy, Failure, Step, new_event_id, usage_of
-from runlens_stream.observers import ObserverError
 
 SOURCE = "agent"
 

@@ -5,15 +5,15 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 
-from runlens_stream.bus import EventBus
+from runlens_stream._support.tasks import Tasks
+from runlens_stream._support.threads import Workers
+from runlens_stream.bus.event_bus import EventBus
+from runlens_stream.bus.observers import ObserverErrors
 from runlens_stream.errors import StorageError, StoreUnavailableError
 from runlens_stream.events.codec import Draft
 from runlens_stream.integrations.recording.outbox import PATIENCE_SECONDS, Backlog, Item, Outbox
 from runlens_stream.integrations.timeline import Event
-from runlens_stream.observers import ObserverErrors
 from runlens_stream.stores.local.store import LocalEventStore
-from runlens_stream.tasks import Tasks
-from runlens_stream.workers import Workers
 
 OBSERVER = "recorder"
 _RETRY_SECONDS = 0.25

@@ -8,10 +8,10 @@ from functools import cache
 from importlib.metadata import distributions
 from typing import TYPE_CHECKING
 
+from runlens_stream.bus.observers import ObserverError
 from runlens_stream.errors import MissingExtraError
 from runlens_stream.integrations.recording.recorder import Root, recorder_for
 from runlens_stream.integrations.watching.tracer import Tracer
-from runlens_stream.observers import ObserverError
 
 if TYPE_CHECKING:
     from runlens_stream.integrations.watching.openai_agents import RunLensTraceProcessor

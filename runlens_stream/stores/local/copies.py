@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Sequence
 
-from runlens_stream.cache import Cache
+from runlens_stream._support.cache import Cache
 from runlens_stream.events.entries import Entry, Record, split_records
 from runlens_stream.events.limits import MIB
 from runlens_stream.stores.local.scan import Block

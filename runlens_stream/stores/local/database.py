@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
+from runlens_stream._support.threads import Workers
 from runlens_stream.errors import StorageError, StoreUnavailableError
-from runlens_stream.workers import Workers
 
 Result = TypeVar("Result")
 

@@ -8,19 +8,19 @@ import re
 import time
 from pathlib import Path
 
+from runlens_stream._support.files import lock_file, unlock_file
+from runlens_stream._support.tasks import Tasks, wait_until
+from runlens_stream._support.threads import Workers
 from runlens_stream.errors import RunLensError, RunNotFoundError, storage_errors
 from runlens_stream.events.entries import Record
 from runlens_stream.events.limits import KIB
 from runlens_stream.explain.derived import STAMP, DerivedFiles, Stamp
 from runlens_stream.explain.documents import our_manifest
-from runlens_stream.files import lock_file, unlock_file
 from runlens_stream.stores.base import Change
 from runlens_stream.stores.local.layout import MARKER, is_ours, list_run_ids, locate
 from runlens_stream.stores.local.lines import RewrittenError
 from runlens_stream.stores.local.log import RunLog
 from runlens_stream.stores.local.tracker import Tracker
-from runlens_stream.tasks import Tasks, wait_until
-from runlens_stream.workers import Workers
 
 logger = logging.getLogger("runlens_stream")
 

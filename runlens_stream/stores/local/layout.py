@@ -7,9 +7,9 @@ import stat
 from pathlib import Path
 from typing import NamedTuple
 
+from runlens_stream._support.files import atomic_file, sync_folder
 from runlens_stream.errors import RunReadOnlyError
 from runlens_stream.events.model import is_run_id
-from runlens_stream.files import atomic_file, sync_folder
 
 RUN_FORMAT = 1
 MARKER = "runtime/.runlens.json"

@@ -6,11 +6,11 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+from runlens_stream._support.files import atomic_file
 from runlens_stream.errors import InvalidEventError, RunNotFoundError, RunReadOnlyError
 from runlens_stream.events.codec import draft_event
 from runlens_stream.events.entries import Problem
 from runlens_stream.events.model import check_run_id
-from runlens_stream.files import atomic_file
 from runlens_stream.stores.local.copies import Copies
 from runlens_stream.stores.local.ids import EventIds
 from runlens_stream.stores.local.layout import is_ours, write_marker

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from runlens_stream._support.files import atomic_file, sync_folder
 from runlens_stream.errors import StorageError
 from runlens_stream.events.entries import Position
 from runlens_stream.events.limits import MIB
-from runlens_stream.files import atomic_file, sync_folder
 from runlens_stream.stores.local.layout import Signature, is_ours, locate
 from runlens_stream.stores.local.log import RunLog
 from runlens_stream.stores.local.segments import LogBytes

@@ -8,8 +8,8 @@ from collections.abc import AsyncIterator, Iterable
 from pathlib import Path
 from urllib.parse import quote
 
+from runlens_stream._support.files import lock_file, unlock_file
 from runlens_stream.errors import StorageError, storage_errors
-from runlens_stream.files import lock_file, unlock_file
 from runlens_stream.stores.base import StateChange, StateStore
 from runlens_stream.stores.local.database import (
     Database,

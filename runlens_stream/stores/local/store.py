@@ -7,6 +7,8 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
+from runlens_stream._support.tasks import Tasks, wait_until
+from runlens_stream._support.threads import Workers
 from runlens_stream.errors import RunLensError, StorageError, StoreUnavailableError, storage_errors
 from runlens_stream.events.codec import Draft
 from runlens_stream.events.entries import Position
@@ -31,8 +33,6 @@ from runlens_stream.stores.local.search import LocalSearch
 from runlens_stream.stores.local.state import LocalState
 from runlens_stream.stores.local.tracker import UNSEEN, Tracker
 from runlens_stream.stores.local.watcher import Notifier, Watcher, notify_with_watchfiles
-from runlens_stream.tasks import Tasks, wait_until
-from runlens_stream.workers import Workers
 
 STATE_FOLDER = ".runlens"
 _READ_ATTEMPTS = 5

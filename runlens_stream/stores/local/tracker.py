@@ -12,6 +12,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from runlens_stream._support.tasks import Tasks
+from runlens_stream._support.threads import Workers, settle
 from runlens_stream.errors import RunLensError, StorageError, StoreUnavailableError
 from runlens_stream.events.codec import Draft
 from runlens_stream.events.entries import START, Position
@@ -25,8 +27,6 @@ from runlens_stream.stores.local.lines import LogIdentity, RewrittenError
 from runlens_stream.stores.local.log import Announced, RunLog
 from runlens_stream.stores.local.segments import Archives
 from runlens_stream.stores.local.writer import LogWriter
-from runlens_stream.tasks import Tasks
-from runlens_stream.workers import Workers, settle
 
 logger = logging.getLogger("runlens_stream")
 

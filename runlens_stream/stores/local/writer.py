@@ -6,9 +6,9 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+from runlens_stream._support.files import atomic_file, lock_file, sync_folder, unlock_file
 from runlens_stream.events.codec import Draft
 from runlens_stream.events.entries import Position, Record
-from runlens_stream.files import atomic_file, lock_file, sync_folder, unlock_file
 from runlens_stream.stores.appends import AppendPlan, Outcome
 from runlens_stream.stores.base import Change
 from runlens_stream.stores.local.layout import LOG, MARKER, Signature, claim

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import asyncpg
 
+from runlens_stream._support.tasks import wait_until
 from runlens_stream.errors import ConfigurationError, StorageError, StoreUnavailableError
 from runlens_stream.events.sanitize import sanitize_text
 from runlens_stream.stores.postgres.schema import migrate
-from runlens_stream.tasks import wait_until
 
 if TYPE_CHECKING:
     Connection: TypeAlias = asyncpg.Connection[asyncpg.Record]

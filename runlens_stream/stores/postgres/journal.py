@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 
 import asyncpg
 
+from runlens_stream._support.tasks import Tasks, wait_until
 from runlens_stream.errors import RunLensError
 from runlens_stream.events.entries import Position, entry_size, split_records
 from runlens_stream.events.limits import MIB
@@ -21,7 +22,6 @@ from runlens_stream.stores.postgres.database import (
     keep_alive,
 )
 from runlens_stream.stores.postgres.rows import columns, head_of
-from runlens_stream.tasks import Tasks, wait_until
 
 _CHANNEL = "runlens"
 _SWEEP_SECONDS = 1.0

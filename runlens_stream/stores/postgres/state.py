@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Iterable
 
+from runlens_stream._support.tasks import Tasks
 from runlens_stream.errors import RunLensError
 from runlens_stream.stores.base import StateChange, StateStore
 from runlens_stream.stores.postgres.database import (
@@ -13,7 +14,6 @@ from runlens_stream.stores.postgres.database import (
     keep_alive,
 )
 from runlens_stream.stores.postgres.rows import columns
-from runlens_stream.tasks import Tasks
 
 _LEASE_POLL_SECONDS = 0.25
 _BULK_SECONDS = 30

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 
 import asyncpg
 
+from runlens_stream._support.tasks import Tasks
+from runlens_stream._support.threads import settle
 from runlens_stream.events.codec import Draft
 from runlens_stream.events.entries import Record, entry_size
 from runlens_stream.events.model import ObservabilityEvent
@@ -25,8 +27,6 @@ from runlens_stream.stores.postgres.rows import (
     head_of,
     id_digest,
 )
-from runlens_stream.tasks import Tasks
-from runlens_stream.workers import settle
 
 _EVENTS_A_SECOND = 2000  # at the least, which gives a large group its extra time
 

@@ -1,0 +1,1 @@
+"""Plumbing that knows nothing of events: tasks, threads, caches, files and time."""

@@ -1,0 +1,1 @@
+"""Publishing events, and handing them to observers and subscribers."""

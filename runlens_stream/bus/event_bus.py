@@ -1,0 +1,222 @@
+"""The event bus: validate, sanitize, persist, and only then notify."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
+from datetime import datetime
+from functools import lru_cache
+from typing import Any, Self
+
+from runlens_stream._support.tasks import Tasks
+from runlens_stream.bus.observers import Callback, Observer, ObserverErrors
+from runlens_stream.bus.streams.batch import Notice
+from runlens_stream.bus.streams.hub import Hub, StreamRequest
+from runlens_stream.errors import InvalidEventError, InvalidRequestError, LimitExceededError
+from runlens_stream.events.codec import Draft, draft_event
+from runlens_stream.events.entries import Record
+from runlens_stream.events.filters import EventTypes, TypeFilter
+from runlens_stream.events.limits import Limits
+from runlens_stream.events.model import ObservabilityEvent
+from runlens_stream.stores.base import Change, EventStore
+
+logger = logging.getLogger("runlens_stream")
+
+
+def _log_damage(notice: Notice) -> None:
+    if notice.type in ("stream.problem", "stream.reset"):
+        logger.warning(
+            "%s in run %r: %s", notice.type, notice.data["run_id"], notice.data["reason"]
+        )
+
+
+class EventBus:
+    """Stores events and tells observers and subscribers. Use it with `async with`.
+
+    With `tail=True`, observers also hear what other processes write from then on. A callback
+    that takes over `observer_timeout` seconds is given up on and listed in `observer_errors`.
+    """
+
+    def __init__(
+        self,
+        store: EventStore,
+        *,
+        tail: bool = False,
+        observer_timeout: float = 30,
+        limits: Limits | None = None,
+    ) -> None:
+        self.store = store
+        self.limits = limits or Limits()
+        self.streams = Hub(store)
+        self.observer_errors = ObserverErrors()
+        self.background = Tasks()  # cancelled when the bus closes
+        self.consumers: set[str] = set()  # made on this bus, and perhaps not yet stored
+        self._tail = tail
+        self._observer_timeout = observer_timeout
+        self._observers: tuple[Observer, ...] = ()
+        self._run_dir = lru_cache(maxsize=1024)(self._find_run_dir)
+        self._entered = self._closed = False
+        store.add_listener(self._on_change)
+
+    async def __aenter__(self) -> Self:
+        self._entered = True
+        await self.store.open()
+        if self._tail:
+            await self.store.watch()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def publish(
+        self,
+        run_id: str,
+        event_type: str,
+        data: Mapping[str, Any] | None = None,
+        *,
+        source: str = "api",
+        event_id: str | None = None,
+        timestamp: datetime | str | None = None,
+        duration_ms: float | None = None,
+        parent_event_id: str | None = None,
+    ) -> ObservabilityEvent:
+        """Return the event once it is on disk. A known `event_id` returns the stored event.
+
+        Raises InvalidEventError, LimitExceededError, EventConflictError, RunReadOnlyError,
+        RunCorruptError or StorageError, and then nothing is stored. If the caller is cancelled,
+        the event is still stored and announced.
+        """
+        fields = {
+            "event_id": event_id,
+            "timestamp": timestamp,
+            "event_type": event_type,
+            "source": source,
+            "data": data,
+            "duration_ms": duration_ms,
+            "parent_event_id": parent_event_id,
+        }
+        draft = draft_event(fields, run_id, self._run_dir(run_id), self.limits)
+        return (await self.store.append(run_id, (draft,)))[0]
+
+    async def publish_batch(
+        self, run_id: str, events: Iterable[Mapping[str, Any]], *, lenient: bool = False
+    ) -> list[ObservabilityEvent]:
+        """Like `publish` for several events, each a mapping of its fields: all are stored or none.
+
+        `lenient` applies the rules for reading a log instead of those for publishing.
+        """
+        drafts = self.draft(run_id, events, None if lenient else self.limits)
+        return await self.store.append(run_id, drafts) if drafts else []
+
+    def draft(self, run_id: str, events: Iterable[object], limits: Limits | None) -> list[Draft]:
+        """Check and sanitize events for `store.append`. Any thread may call this."""
+        run_dir = self._run_dir(run_id)
+        drafts: list[Draft] = []
+        try:
+            for fields in events:
+                drafts.append(draft_event(fields, run_id, run_dir, limits))  # noqa: PERF401
+        except (InvalidEventError, LimitExceededError) as error:
+            error.details["index"] = len(drafts)
+            raise
+        return drafts
+
+    def add_observer(
+        self, callback: Callback, *, event_type: EventTypes = None, name: str | None = None
+    ) -> None:
+        """Call `callback` with each matching event from now on, each run's in order.
+
+        A plain function runs in a thread of its own, so it may block.
+        """
+        observer = Observer(
+            callback,
+            name=name or str(getattr(callback, "__name__", type(callback).__name__)),
+            types=TypeFilter.parse(event_type),
+            timeout=self._observer_timeout,
+            pages=self.streams.pages,
+            errors=self.observer_errors,
+        )
+        self._observers += (observer,)
+        if self._tail and not self._entered:
+            with contextlib.suppress(RuntimeError):  # no loop yet; `async with` will start it
+                asyncio.get_running_loop()
+                self.background.start(self.store.watch())
+
+    async def remove_observer(self, callback: Callback) -> None:
+        """Stop calling `callback`. What it has not seen yet is dropped."""
+        leaving = [observer for observer in self._observers if observer.callback == callback]
+        self._observers = tuple(o for o in self._observers if o not in leaving)
+        for observer in leaving:
+            await observer.close()
+
+    async def subscribe(
+        self,
+        run_id: str,
+        after_sequence: int | None = None,
+        event_type: EventTypes = None,
+        *,
+        tail: int | None = None,
+        cursor: str | None = None,
+        follow: bool = False,
+        on_notice: Callable[[Notice], object] = _log_damage,
+    ) -> AsyncGenerator[ObservabilityEvent, None]:
+        """Yield a run's events, stored and then live, until it finishes or the bus closes.
+
+        `follow=True` stays for late events. The run `"*"` is all runs, from now. Control frames
+        go to `on_notice`; by default, damage and a replaced log are logged.
+        """
+        if min(after_sequence or 0, tail or 0) < 0:
+            raise InvalidRequestError("after_sequence and tail must not be negative")
+        request = StreamRequest(
+            run_id, TypeFilter.parse(event_type), cursor, after_sequence, tail, follow
+        )
+        subscription = await self.streams.open(request)
+        async with contextlib.aclosing(subscription.batches()) as batches:
+            async for batch in batches:
+                for item_cursor, item in batch.items:
+                    if isinstance(item, Record):
+                        yield item.event()
+                    else:
+                        on_notice(Notice(item.type, item.data | {"cursor": item_cursor}))
+
+    async def drain(self, timeout: float | None = 30) -> None:  # noqa: ASYNC109
+        """Wait until observers have seen all that is published, and finished runs have their files.
+
+        Raises TimeoutError.
+        """
+        try:
+            async with asyncio.timeout(timeout):
+                # Again, because an observer may publish too; others' events could go on for ever.
+                for _ in range(2 if self._tail else 64):
+                    for observer in self._observers:
+                        await observer.drain()
+                await self.store.write_derived_files()
+        except TimeoutError:
+            behind = ", ".join(o.name for o in self._observers if o.is_behind) or "finalizing"
+            raise TimeoutError(f"still behind after {timeout:g} s: {behind}") from None
+
+    async def close(self, timeout: float | None = 30) -> None:  # noqa: ASYNC109
+        """Drain, end all subscriptions and close the store."""
+        if self._closed:
+            return
+        self._closed = True
+        try:
+            await self.drain(timeout)
+        except TimeoutError as error:
+            if any(observer.is_behind for observer in self._observers):  # files can wait
+                self.observer_errors.record("drain", error)
+        finally:
+            await self.background.cancel()
+            await self.streams.close()
+            await self.store.close()
+            await self.streams.wait_closed()
+            for observer in self._observers:
+                await observer.close()
+
+    def _find_run_dir(self, run_id: str) -> str:
+        return str(self.store.run_dir(run_id))
+
+    def _on_change(self, change: Change) -> None:
+        self.streams.on_change(change)
+        if change.own or self._tail:
+            for observer in self._observers:
+                observer.offer(change)

@@ -1,0 +1,1 @@
+"""What is kept up from the log in the background."""

@@ -1,0 +1,1 @@
+"""Answers about runs, written once for every store."""

@@ -1,0 +1,164 @@
+"""Metrics, calls, diagnosis and documents of stored runs, folded once and then kept up."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import BaseModel, Field
+
+from runlens_stream._support.threads import Workers
+from runlens_stream.errors import NotFoundError, StaleCursorError
+from runlens_stream.events.entries import START, Entry, Position, Record
+from runlens_stream.explain.calls import Span
+from runlens_stream.explain.derived import Stamp
+from runlens_stream.explain.diagnosis import Diagnosis, diagnose
+from runlens_stream.explain.documents import MANIFEST, Manifest, Scope, our_manifest, their_manifest
+from runlens_stream.explain.facts import Facts
+from runlens_stream.explain.metrics import Metrics
+from runlens_stream.explain.plot import Plot, plot_calls
+from runlens_stream.explain.waterfall import Selection, Waterfall, Window, waterfall
+from runlens_stream.queries.runs import find_run, read_run, run_status
+from runlens_stream.stores.base import EventStore, RunInfo
+from runlens_stream.stores.local.layout import is_ours
+
+Answer = TypeVar("Answer")
+
+_KEPT_EVENTS = 500_000  # about 150 MiB; the run in use is kept whatever its size
+_KEPT_RUNS = 256
+
+
+class SpanPage(BaseModel):
+    run_id: str
+    source: str = "events_projection"
+    spans: list[Span]
+    next_sequence: int = Field(description="Pass it as `after_sequence`.")
+    has_more: bool
+    total: int = Field(description="Spans in the whole run.")
+    last_sequence: int = Field(description="The last event that these spans cover.")
+
+
+@dataclass
+class _Folded:
+    facts: Facts = field(default_factory=Facts)
+    position: Position = START
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    def add(self, entries: Sequence[Entry]) -> None:
+        for entry in entries:
+            if isinstance(entry, Record):
+                self.facts.add(entry.fields())
+        self.position = entries[-1].position
+
+
+class Analyst:
+    """Every method raises RunNotFoundError, or RunCorruptError for a damaged run."""
+
+    def __init__(self, store: EventStore, workers: Workers, stall_after: float) -> None:
+        self._store = store
+        self._workers = workers
+        self._stall_after = stall_after
+        self._folded: dict[str, _Folded] = {}  # least recently used first
+
+    async def metrics(self, run_id: str) -> Metrics:
+        def answer(run: RunInfo, facts: Facts) -> Metrics:
+            if run.legacy_trace:
+                raise NotFoundError("an old run has no events to count; its trace can be read")
+            return facts.metrics.result()
+
+        return await self._ask(run_id, answer)
+
+    async def diagnosis(self, run_id: str) -> Diagnosis:
+        def answer(run: RunInfo, facts: Facts) -> Diagnosis:
+            status = run_status(run, self._stall_after)
+            diagnosis = diagnose(facts, run_id, status, time.time() - run.activity)
+            if run.legacy_trace:
+                diagnosis.summary = "This is an old run: it has a trace, but no events to diagnose."
+            return diagnosis
+
+        return await self._ask(run_id, answer)
+
+    async def spans(
+        self,
+        run_id: str,
+        limit: int,
+        after_sequence: int = 0,
+        offset: int | None = None,
+        at_sequence: int | None = None,
+    ) -> SpanPage:
+        """From the span that holds `at_sequence`, or number `offset`, or after `after_sequence`."""
+
+        def answer(run: RunInfo, facts: Facts) -> SpanPage:
+            tree = facts.tree
+            first = tree.index_after(after_sequence) if offset is None else offset
+            first = first if at_sequence is None else tree.index_of(at_sequence)
+            calls = tree.calls[first : first + limit]
+            has_more = first + limit < len(tree.calls)
+            return SpanPage(
+                run_id=run_id,
+                spans=[call.span() for call in calls],
+                next_sequence=calls[-1].start_sequence if has_more else run.head.sequence,
+                has_more=has_more,
+                total=len(tree.calls),
+                last_sequence=run.head.sequence,
+            )
+
+        return await self._ask(run_id, answer)
+
+    async def waterfall(self, run_id: str, selection: Selection, window: Window) -> Waterfall:
+        return await self._ask(
+            run_id,
+            lambda _, facts: waterfall(facts.tree, selection, window),
+            scans=selection != Selection(),
+        )
+
+    async def plot(self, run_id: str) -> Plot:
+        return await self._ask(run_id, lambda _, facts: plot_calls(facts.tree), scans=True)
+
+    async def manifest(self, run_id: str, scope: Scope) -> tuple[Path, Manifest]:
+        run = await find_run(self._store, run_id, whole=True)
+        folder, manifest = await self._workers.run(
+            _manifest, self._store.run_dir(run_id), run, scope
+        )
+        manifest.status = run_status(run, self._stall_after)
+        return folder, manifest
+
+    async def _ask(
+        self, run_id: str, answer: Callable[[RunInfo, Facts], Answer], *, scans: bool = False
+    ) -> Answer:
+        """An answer that `scans` every call is made in a thread, so that streams do not wait."""
+        await find_run(self._store, run_id, whole=True)
+        folded = self._folded[run_id] = self._folded.pop(run_id, _Folded())
+        async with folded.lock:
+            run = await find_run(self._store, run_id, whole=True)
+            try:
+                await self._fold(run, folded)
+            except StaleCursorError:
+                folded.facts, folded.position = Facts(), START
+                await self._fold(run := await find_run(self._store, run_id, whole=True), folded)
+            self._forget_oldest()
+            if scans:
+                return await self._workers.run(answer, run, folded.facts)
+            return answer(run, folded.facts)
+
+    async def _fold(self, run: RunInfo, folded: _Folded) -> None:
+        # On the loop: a page folds in about a millisecond, and reading the next one yields.
+        async for entries in read_run(self._store, run, folded.position):
+            folded.add(entries)
+        if folded.position != run.head:
+            raise StaleCursorError
+
+    def _forget_oldest(self) -> None:
+        events = sum(folded.position.sequence for folded in self._folded.values())
+        while len(self._folded) > (1 if events > _KEPT_EVENTS else _KEPT_RUNS):
+            events -= self._folded.pop(next(iter(self._folded))).position.sequence
+
+
+def _manifest(folder: Path, run: RunInfo, scope: Scope) -> tuple[Path, Manifest]:
+    if folder.is_symlink() or not folder.is_dir():
+        raise NotFoundError("the run's files are not on this server; documents stay with the agent")
+    if is_ours(folder) and Stamp.read(folder).is_ours_or_absent(folder, MANIFEST):
+        return folder, our_manifest(folder, run.run_id, run.summary)
+    return folder, their_manifest(folder, run.run_id, run.summary, scope)

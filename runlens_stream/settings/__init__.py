@@ -1,0 +1,1 @@
+"""Settings, alert rules, and opening the store that they name."""
