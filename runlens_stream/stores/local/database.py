@@ -75,7 +75,10 @@ class Database:
 
     def _connect(self) -> sqlite3.Connection:
         connection = sqlite3.connect(
-            self._path or ":memory:", _BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            self._path or ":memory:",
+            timeout=_BUSY_SECONDS,
+            isolation_level=None,
+            check_same_thread=False,
         )
         try:
             _use_write_ahead_log(connection)
