@@ -22,7 +22,7 @@ from runlens_stream.errors import (
 
 if TYPE_CHECKING:
     from runlens_stream.bus.event_bus import EventBus
-    from runlens_stream.bus.observers import ObserverError
+    from runlens_stream.bus.observer_errors import ObserverError
     from runlens_stream.events.limits import Limits
     from runlens_stream.events.model import ObservabilityEvent
     from runlens_stream.events.sanitize import sanitize_event_data
@@ -41,7 +41,7 @@ _HOMES = {
     "Limits": "events.limits",
     "LocalEventStore": "stores.local.store",
     "ObservabilityEvent": "events.model",
-    "ObserverError": "bus.observers",
+    "ObserverError": "bus.observer_errors",
     "PostgresEventStore": "stores.postgres.store",  # not in __all__, since it needs an extra
     "Settings": "settings.model",
     "aggregate_metrics": "explain.metrics",

@@ -8,6 +8,7 @@ from urllib.parse import quote
 
 import httpx2
 
+from runlens_stream._support.retries import retry_after
 from runlens_stream.errors import RunLensError
 from runlens_stream.events.model import ALL_RUNS, check_run_id
 
@@ -21,11 +22,16 @@ class RemoteError(RunLensError):
     code = "remote_error"
 
     def __init__(
-        self, message: str, status: int | None = None, remote_code: str | None = None
+        self,
+        message: str,
+        status: int | None = None,
+        remote_code: str | None = None,
+        retry_after: float = 0,
     ) -> None:
         super().__init__(message)
         self.status = status
         self.remote_code = remote_code
+        self.retry_after = retry_after
 
     @property
     def is_passing(self) -> bool:
@@ -98,6 +104,7 @@ def _given(parameters: Mapping[str, object]) -> dict[str, Any]:
 
 def _checked_json(response: httpx2.Response) -> Any:
     status = response.status_code
+    wait = retry_after(response.headers)
     try:
         body = json.loads(response.content)
         if response.is_success:
@@ -105,6 +112,8 @@ def _checked_json(response: httpx2.Response) -> Any:
         message, code = str(body["error"]["message"]), str(body["error"]["code"])
     except (ValueError, KeyError, TypeError):
         raise RemoteError(
-            f"the answer (HTTP {status}) is not from a runlens-stream server", status
+            f"the answer (HTTP {status}) is not from a runlens-stream server", status, None, wait
         ) from None
-    raise RemoteError(message + (" (set RUNLENS_TOKEN)" if status == 401 else ""), status, code)
+    raise RemoteError(
+        message + (" (set RUNLENS_TOKEN)" if status == 401 else ""), status, code, wait
+    )

@@ -91,6 +91,10 @@ class StorageError(RunLensError):
     code = "storage_error"
 
 
+class RunUnreadableError(StorageError):
+    """One run's files cannot be read until someone mends them. Other runs are not affected."""
+
+
 @contextlib.contextmanager
 def storage_errors(what: str) -> Iterator[None]:
     """Raise StorageError in place of an OSError, whose text would give away a path."""

@@ -55,3 +55,12 @@ def atomic_file(path: Path, *, replace: bool = True, sync: bool = True) -> Itera
             sync_folder(path.parent)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def folder_size(folder: Path) -> int:
+    size = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with contextlib.suppress(OSError):
+                size += os.lstat(f"{parent}/{name}").st_size
+    return size

@@ -10,7 +10,7 @@ from pydantic_core import to_json
 
 from runlens_stream.alerts.memory import Event, Firing
 from runlens_stream.errors import StaleCursorError, StorageError
-from runlens_stream.events.entries import Position, Record
+from runlens_stream.events.entries import Position, Record, records_in
 from runlens_stream.events.limits import KIB
 from runlens_stream.explain.calls import text_of
 from runlens_stream.settings.model import Settings
@@ -89,7 +89,7 @@ class Neighbourhood:
         try:
             for missing in (number for number in wanted if number not in self._read):
                 page = await self._store.read(self._run_id, Position(missing - 1))
-                self._add([entry for entry in page.entries if isinstance(entry, Record)])
+                self._add(records_in(page.entries))
                 self._read.update(range(missing, page.end.sequence + 1))
         except (StaleCursorError, StorageError):
             pass  # the log is gone; the alert goes out all the same

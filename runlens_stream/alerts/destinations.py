@@ -10,9 +10,7 @@ import os
 import shutil
 import signal
 import tempfile
-import time
 from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
 from typing import NamedTuple
 
 import httpx2
@@ -20,6 +18,7 @@ from pydantic import SecretStr
 from standardwebhooks import Webhook
 
 from runlens_stream import __version__
+from runlens_stream._support.retries import retry_after
 from runlens_stream.errors import ConfigurationError
 from runlens_stream.events.sanitize import sanitize_text
 from runlens_stream.settings.alert_rules import AlertRule
@@ -29,7 +28,7 @@ _SHOWN_OUTPUT_BYTES = 4096
 _DRAINED_REPLY_BYTES = 65_536
 
 
-class Failure(NamedTuple):
+class DeliveryFailure(NamedTuple):
     reason: str
     retry_after: float = 0
     is_down: bool = True  # as opposed to refusing this one alert
@@ -50,22 +49,22 @@ class Destination:
         else:
             self.label = f"command {os.path.basename((rule.command or [''])[0])}"
 
-    async def send(self, alert_id: str, body: bytes) -> Failure | None:
+    async def send(self, alert_id: str, body: bytes) -> DeliveryFailure | None:
         try:
             async with asyncio.timeout(self._rule.timeout):
                 if self.url:
                     return await self._post(self.url, alert_id, body)
                 return await _run(self._rule.command or [], alert_id, body)
         except TimeoutError:
-            return Failure(f"no answer within {self._rule.timeout:g} s")
+            return DeliveryFailure(f"no answer within {self._rule.timeout:g} s")
         except OSError as error:
-            return Failure(f"cannot run the command: {error.strerror}")
+            return DeliveryFailure(f"cannot run the command: {error.strerror}")
         except httpx2.HTTPError as error:
             # A protocol error quotes the reply, which may quote the URL.
             detail = f": {error}" if isinstance(error, httpx2.NetworkError) and str(error) else ""
-            return Failure(sanitize_text(type(error).__name__ + detail))
+            return DeliveryFailure(sanitize_text(type(error).__name__ + detail))
 
-    async def _post(self, url: httpx2.URL, alert_id: str, body: bytes) -> Failure | None:
+    async def _post(self, url: httpx2.URL, alert_id: str, body: bytes) -> DeliveryFailure | None:
         body = slack_message(body) if self._rule.format == "slack" else body
         now = datetime.now(UTC)
         headers = {
@@ -82,23 +81,12 @@ class Destination:
                     pass
         if reply.is_success:
             return None
-        return Failure(
+        return DeliveryFailure(
             f"HTTP {reply.status_code}" + ", and redirects are not followed" * reply.is_redirect,
-            _retry_after(reply.headers.get("retry-after", "")),
+            retry_after(reply.headers),
             is_down=reply.status_code not in (400, 413, 422),
             is_gone=reply.status_code == 410,
         )
-
-
-def _retry_after(header: str) -> float:
-    try:
-        return (
-            float(header)
-            if header.isdecimal()
-            else parsedate_to_datetime(header).timestamp() - time.time()
-        )
-    except (ValueError, OverflowError):
-        return 0
 
 
 def slack_message(body: bytes) -> bytes:
@@ -116,7 +104,7 @@ def slack_message(body: bytes) -> bytes:
     ).encode()
 
 
-async def _run(command: list[str], alert_id: str, body: bytes) -> Failure | None:
+async def _run(command: list[str], alert_id: str, body: bytes) -> DeliveryFailure | None:
     with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as complaint:
         given.write(body + b"\n")
         given.seek(0)
@@ -140,7 +128,7 @@ async def _run(command: list[str], alert_id: str, body: bytes) -> Failure | None
         said = sanitize_text(
             os.pread(complaint.fileno(), _SHOWN_OUTPUT_BYTES, 0).decode(errors="replace")
         ).strip()
-    return Failure(
+    return DeliveryFailure(
         f"the command exited with {status}" + (f": {said[-300:]}" if said else ""), is_down=False
     )
 

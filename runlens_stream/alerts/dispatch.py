@@ -2,26 +2,22 @@
 
 import asyncio
 import heapq
-import random
 import time
 from collections.abc import Iterable, Mapping
 
+from runlens_stream._support.retries import Backoff
 from runlens_stream._support.tasks import wait_until
-from runlens_stream.alerts.destinations import Destination, Failure
+from runlens_stream.alerts.destinations import DeliveryFailure, Destination
 from runlens_stream.alerts.outbox import Alert, Outbox, at, saving
-from runlens_stream.bus.event_bus import EventBus
+from runlens_stream.bus.observer_errors import ObserverErrors
+from runlens_stream.stores.base import StateStore
 
 _GONE = "alerts/gone"
 _GONE_REASON = "the destination answered 410 Gone; resend an alert to use it again"
-_FIRST_WAIT_SECONDS = 1
-_LONGEST_WAIT_SECONDS = 3600
-_LONGEST_PAUSE_SECONDS = 30
+_ALERT_BACKOFF = Backoff(first=1, longest=3600)
+_QUEUE_BACKOFF = Backoff(first=0.25, longest=30)
 _RESEND_POLL_SECONDS = 0.5
 _FORGET_EVERY_SECONDS = 3600
-
-
-def _back_off(first: float, failures: int, longest: float) -> float:
-    return float(min(longest, first * 2 ** min(failures - 1, 30)) * random.uniform(0.8, 1.2))  # noqa: S311
 
 
 class _Queue:
@@ -62,10 +58,14 @@ def _due(alert: Alert) -> float:
 
 class Dispatcher:
     def __init__(
-        self, bus: EventBus, outbox: Outbox, destinations: Mapping[str, Destination]
+        self,
+        state: StateStore,
+        errors: ObserverErrors,
+        outbox: Outbox,
+        destinations: Mapping[str, Destination],
     ) -> None:
-        self._errors = bus.observer_errors
-        self._state = bus.store.state
+        self._errors = errors
+        self._state = state
         self._outbox = outbox
         self._destinations = destinations
         self._queues = {destination.key: _Queue() for destination in destinations.values()}
@@ -108,7 +108,7 @@ class Dispatcher:
                 await self._state.commit(saving(alert))
 
     async def _retry_later(
-        self, queue: _Queue, destination: Destination, alert: Alert, failure: Failure
+        self, queue: _Queue, destination: Destination, alert: Alert, failure: DeliveryFailure
     ) -> None:
         self._errors.record(
             f"alert {alert.rule}",
@@ -121,20 +121,20 @@ class Dispatcher:
             await self._state.commit([(_GONE, destination.key, "")])
             await self._give_up([alert], _GONE_REASON)
             return
-        now, patience = time.time(), alert.gives_up_at.timestamp()
-        retry_after = min(failure.retry_after, max(0, patience - now))
-        expired = [alert] if now >= patience else []
+        now = time.time()
+        deadline = alert.gives_up_at.timestamp()
+        retry_after = min(failure.retry_after, max(0, deadline - now))
+        expired = [alert] if now >= deadline else []
         if failure.is_down:
             # One attempt speaks for the whole queue, so 10,000 waiting alerts cost no more.
             queue.failures += 1
-            pause = _back_off(_FIRST_WAIT_SECONDS / 4, queue.failures, _LONGEST_PAUSE_SECONDS)
-            queue.paused_until = now + max(pause, retry_after)
+            queue.paused_until = now + _QUEUE_BACKOFF.delay(queue.failures, retry_after)
             moment = at(now)
             overdue = [other.id for other in queue.alerts.values() if other.gives_up_at <= moment]
             expired += map(queue.alerts.pop, overdue)
-        if now < patience:
-            wait = _back_off(_FIRST_WAIT_SECONDS, alert.attempts, _LONGEST_WAIT_SECONDS)
-            alert.next_attempt_at = at(min(now + max(wait, retry_after), patience))
+        if now < deadline:
+            wait = _ALERT_BACKOFF.delay(alert.attempts, retry_after)
+            alert.next_attempt_at = at(min(now + wait, deadline))
             alert.last_error = failure.reason
             await self._state.commit(saving(alert))
             if alert.id not in queue.alerts:  # or it was resent meanwhile

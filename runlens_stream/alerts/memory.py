@@ -23,14 +23,11 @@ class Held(BaseModel):
 
     event: Event
     due: float
-    beside: list[str]  # calls that were already running, whose success is no recovery
 
 
 class RuleMemory(BaseModel):
     window: list[float] = []
     held: list[Held] = []
-    last_held: str | None = None
-    recovering: str | None = None
     stalls_at: float | None = None
     cooldown_ends: float | None = None
     folded: Firing | None = None
@@ -50,12 +47,16 @@ class RunMemory:
     tokens: int | None = None
     repeated_call: str | None = None
     repeats: int = 0
-    open_calls: list[str] = field(default_factory=list)
+
+    def of_rule(self, name: str) -> RuleMemory:
+        if name not in self.rules:
+            self.rules[name] = RuleMemory()
+        return self.rules[name]
 
     @property
     def is_blank(self) -> bool:
         """Whether, apart from timers, there is nothing to remember."""
-        counts = self.tokens is not None or self.repeated_call or self.open_calls
+        counts = self.tokens is not None or self.repeated_call
         return not (counts or any(rule.window for rule in self.rules.values()))
 
     def next_timer(self) -> float | None:

@@ -1,9 +1,9 @@
 """The one line that says why an alert fired."""
 
+from runlens_stream._support.durations import format_duration
 from runlens_stream.alerts.memory import Event
 from runlens_stream.explain.calls import text_of
-from runlens_stream.explain.facts import REASON_KEYS, SUBJECT_KEYS
-from runlens_stream.explain.findings import because, describe_failure
+from runlens_stream.explain.failures import REASON_KEYS, SUBJECT_KEYS, because, describe_failure
 
 _SUMMARY_CHARACTERS = 500
 
@@ -13,6 +13,12 @@ def describe_event(event: Event) -> str:
     if event["event_type"] == "run.failed":
         return f"The run failed{because(reason)}"
     return describe_failure(event["event_type"], subject, reason)
+
+
+def describe_silence(last_event: Event, seconds: float) -> str:
+    subject = text_of(last_event["data"], (*SUBJECT_KEYS, "model"))
+    last = last_event["event_type"] + (f" ({subject})" if subject else "")
+    return f"The run has been silent for {format_duration(seconds)} since {last}"
 
 
 def one_line(text: str) -> str:

@@ -3,16 +3,24 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from functools import lru_cache
 from typing import Any, Self
 
 from runlens_stream._support.tasks import Tasks
-from runlens_stream.bus.observers import Callback, Observer, ObserverErrors
+from runlens_stream.bus.derived_files import Finalizer
+from runlens_stream.bus.observer_errors import ObserverErrors
+from runlens_stream.bus.observers import Callback, Observer
 from runlens_stream.bus.streams.batch import Notice
-from runlens_stream.bus.streams.hub import Hub, StreamRequest
-from runlens_stream.errors import InvalidEventError, InvalidRequestError, LimitExceededError
+from runlens_stream.bus.streams.hub import Hub
+from runlens_stream.bus.streams.subscription import StreamRequest
+from runlens_stream.errors import (
+    InvalidEventError,
+    InvalidRequestError,
+    LimitExceededError,
+    RunLensError,
+)
 from runlens_stream.events.codec import Draft, draft_event
 from runlens_stream.events.entries import Record
 from runlens_stream.events.filters import EventTypes, TypeFilter
@@ -44,13 +52,15 @@ class EventBus:
         tail: bool = False,
         observer_timeout: float = 30,
         limits: Limits | None = None,
+        observer_errors: ObserverErrors | None = None,
     ) -> None:
         self.store = store
         self.limits = limits or Limits()
         self.streams = Hub(store)
-        self.observer_errors = ObserverErrors()
+        self.observer_errors = ObserverErrors() if observer_errors is None else observer_errors
         self.background = Tasks()  # cancelled when the bus closes
         self.consumers: set[str] = set()  # made on this bus, and perhaps not yet stored
+        self.finalizer = Finalizer(store, self.observer_errors)
         self._tail = tail
         self._observer_timeout = observer_timeout
         self._observers: tuple[Observer, ...] = ()
@@ -60,13 +70,20 @@ class EventBus:
 
     async def __aenter__(self) -> Self:
         self._entered = True
-        await self.store.open()
+        self.start()
         if self._tail:
             await self.store.watch()
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+    def start(self) -> None:
+        """Take up the derived files that a crash or another process leaves undone.
+
+        `async with` does this. Everything else works without it.
+        """
+        self.finalizer.start()
 
     async def publish(
         self,
@@ -96,7 +113,7 @@ class EventBus:
             "parent_event_id": parent_event_id,
         }
         draft = draft_event(fields, run_id, self._run_dir(run_id), self.limits)
-        return (await self.store.append(run_id, (draft,)))[0]
+        return (await self.publish_drafts(run_id, (draft,)))[0]
 
     async def publish_batch(
         self, run_id: str, events: Iterable[Mapping[str, Any]], *, lenient: bool = False
@@ -106,10 +123,18 @@ class EventBus:
         `lenient` applies the rules for reading a log instead of those for publishing.
         """
         drafts = self.draft(run_id, events, None if lenient else self.limits)
-        return await self.store.append(run_id, drafts) if drafts else []
+        return await self.publish_drafts(run_id, drafts)
+
+    async def publish_drafts(
+        self, run_id: str, drafts: Sequence[Draft]
+    ) -> list[ObservabilityEvent]:
+        """The second half of publishing, and the only way into the store."""
+        if not drafts:
+            return []
+        return await self.store.append(run_id, drafts)
 
     def draft(self, run_id: str, events: Iterable[object], limits: Limits | None) -> list[Draft]:
-        """Check and sanitize events for `store.append`. Any thread may call this."""
+        """The first half of publishing: check and sanitize. Any thread may call this."""
         run_dir = self._run_dir(run_id)
         drafts: list[Draft] = []
         try:
@@ -142,11 +167,15 @@ class EventBus:
                 self.background.start(self.store.watch())
 
     async def remove_observer(self, callback: Callback) -> None:
-        """Stop calling `callback`. What it has not seen yet is dropped."""
-        leaving = [observer for observer in self._observers if observer.callback == callback]
-        self._observers = tuple(o for o in self._observers if o not in leaving)
-        for observer in leaving:
-            await observer.close()
+        """Stop calling `callback`. What it has not seen yet is dropped.
+
+        A call that is under way is cancelled, unless the observer is removing itself.
+        """
+        for observer in self._observers:
+            if observer.callback == callback:
+                await observer.close()
+        # One that removed itself stays until its call has ended, for `drain` and `close`.
+        self._observers = tuple(o for o in self._observers if o.is_behind or not o.is_closed)
 
     async def subscribe(
         self,
@@ -189,7 +218,7 @@ class EventBus:
                 for _ in range(2 if self._tail else 64):
                     for observer in self._observers:
                         await observer.drain()
-                await self.store.write_derived_files()
+                await self._finish_derived_files()
         except TimeoutError:
             behind = ", ".join(o.name for o in self._observers if o.is_behind) or "finalizing"
             raise TimeoutError(f"still behind after {timeout:g} s: {behind}") from None
@@ -206,11 +235,18 @@ class EventBus:
                 self.observer_errors.record("drain", error)
         finally:
             await self.background.cancel()
+            await self.finalizer.close()
             await self.streams.close()
             await self.store.close()
             await self.streams.wait_closed()
             for observer in self._observers:
                 await observer.close()
+
+    async def _finish_derived_files(self) -> None:
+        try:
+            await self.finalizer.catch_up()
+        except RunLensError as error:
+            self.observer_errors.record(self.finalizer.name, error)
 
     def _find_run_dir(self, run_id: str) -> str:
         return str(self.store.run_dir(run_id))

@@ -1,5 +1,6 @@
 """`archive`."""
 
+import contextlib
 import sys
 from collections import Counter
 from typing import TYPE_CHECKING, Any
@@ -10,8 +11,8 @@ from runlens_stream.cli import options
 from runlens_stream.cli.terminal import printable
 
 if TYPE_CHECKING:
+    from runlens_stream.jobs.retention import Retention
     from runlens_stream.settings.model import Settings
-    from runlens_stream.stores.base import EventStore
 
 
 @click.command()
@@ -41,28 +42,28 @@ def archive(run: str | None, dry_run: bool, forget: str | None, **given: Any) ->
 async def _archive(
     settings: "Settings", run: str | None, dry_run: bool, forget: str | None
 ) -> bool:
+    from runlens_stream.bus.event_bus import EventBus
     from runlens_stream.jobs.consumer import forget_consumer
-    from runlens_stream.settings.opening import open_store
+    from runlens_stream.jobs.retention import Retention
+    from runlens_stream.settings.opening import open_search_index, open_store
 
     store = open_store(settings)
-    try:
-        if forget is None:
-            return await _show_steps(store, settings, run, dry_run)
-        await forget_consumer(store, forget)
-        click.echo(f"Runs are no longer kept for {printable(forget)}.")
-        return True
-    finally:
-        await store.close()
+    bus = EventBus(store)
+    async with contextlib.AsyncExitStack() as stack:
+        stack.push_async_callback(bus.close)
+        if forget is not None:
+            await forget_consumer(store.state, forget)
+            click.echo(f"Runs are no longer kept for {printable(forget)}.")
+            return True
+        search = open_search_index(store)
+        stack.push_async_callback(search.close)
+        return await _show_steps(Retention(bus, search, settings, dry_run=dry_run), run, dry_run)
 
 
-async def _show_steps(
-    store: "EventStore", settings: "Settings", run: str | None, dry_run: bool
-) -> bool:
+async def _show_steps(retention: "Retention", run: str | None, dry_run: bool) -> bool:
     from rich.console import Console
     from rich.filesize import decimal
     from rich.progress import Progress
-
-    from runlens_stream.jobs.retention import Retention
 
     done: Counter[str] = Counter()
     freed, succeeded = 0, True
@@ -74,7 +75,7 @@ async def _show_steps(
         redirect_stdout=sys.stdout.isatty(),
     ) as progress:
         bar = progress.add_task("Runs", total=None)
-        steps = Retention(store, settings, dry_run=dry_run).apply(
+        steps = retention.apply(
             run, lambda count, total: progress.update(bar, completed=count, total=total)
         )
         async for step in steps:

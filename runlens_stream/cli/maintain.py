@@ -11,6 +11,7 @@ from runlens_stream.cli.terminal import printable
 from runlens_stream.errors import RunLensError, RunNotFoundError
 
 if TYPE_CHECKING:
+    from runlens_stream.settings.model import Settings
     from runlens_stream.stores.local.maintenance import Maintenance
 
 _LISTED_PROBLEMS = 50
@@ -92,12 +93,23 @@ def finalize(run: str, out: Path | None, **given: Any) -> None:
     """Write RUN's metrics.json, per-domain views and manifest.json."""
     import asyncio
 
-    from runlens_stream.cli.finalizing import finalize_run
-
-    folder, left_alone = asyncio.run(finalize_run(options.settings_from(given), run, out))
+    folder, left_alone = asyncio.run(_finalize(options.settings_from(given), run, out))
     _say(run, f"finalized in {folder}", "green")
     for name in left_alone:
         click.echo(f"  {name} was not written by runlens-stream, so it is left as it is")
+
+
+async def _finalize(settings: "Settings", run_id: str, out: Path | None) -> tuple[Path, list[str]]:
+    """Returns the folder, and the files in it that were left alone as not ours."""
+    from runlens_stream.bus.event_bus import EventBus
+    from runlens_stream.settings.opening import open_store
+
+    store = open_store(settings)
+    bus = EventBus(store)
+    try:
+        return out or store.run_dir(run_id), await bus.finalizer.finalize(run_id, out)
+    finally:
+        await bus.close()
 
 
 COMMANDS = (verify, finalize)

@@ -9,13 +9,14 @@ from pydantic_core import from_json, to_jsonable_python
 
 from runlens_stream._support.threads import Workers
 from runlens_stream.bus.event_bus import EventBus
-from runlens_stream.bus.streams.hub import StreamRequest
+from runlens_stream.bus.streams.subscription import StreamRequest
 from runlens_stream.events.entries import Record
 from runlens_stream.events.filters import TypeFilter
-from runlens_stream.queries.runs import find_run, list_runs
+from runlens_stream.queries.runs import list_runs
 from runlens_stream.settings.model import Settings
-from runlens_stream.settings.opening import open_store
+from runlens_stream.settings.opening import open_search_index, open_store
 from runlens_stream.stores.base import RunStatus
+from runlens_stream.stores.reading import find_run
 
 Result = TypeVar("Result")
 Json = dict[str, Any]
@@ -60,10 +61,18 @@ class LocalReader:
         return dict(to_jsonable_python(_explanation(diagnosis, metrics, dict(tree))))
 
     async def search(self, q: str, event_type: Sequence[str], **filters: Any) -> Json:
+        from runlens_stream.jobs.indexing import Indexer
         from runlens_stream.queries.search import Searcher
 
-        searcher, types = Searcher(self._store, self._workers), TypeFilter.parse(event_type)
-        found = await searcher.search(q, types=types, cursor=None, patience=None, **filters)
+        index = open_search_index(self._store)
+        indexer = Indexer(self._store, index, self._bus.observer_errors)
+        try:
+            found = await Searcher(self._store, index, indexer.catch_up_for).search(
+                q, types=TypeFilter.parse(event_type), cursor=None, catch_up_seconds=None, **filters
+            )
+        finally:
+            await indexer.close()
+            await index.close()
         return found._asdict() | {"events": [from_json(event) for event in found.events]}
 
 

@@ -141,3 +141,11 @@ def describe_validation_error(error: ValidationError) -> tuple[str, str]:
     if cause.startswith(field):
         return field, cause
     return field, f"{field} {cause}" if cause[0].islower() else f"{field}: {cause}"
+
+
+def is_in_stored_form(line: bytes) -> bool:
+    """Whether the line is an event just as this package encodes one, sanitized or not."""
+    try:
+        return _encode(_validate(from_json(line))) == line
+    except ValueError:
+        return False

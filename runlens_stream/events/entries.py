@@ -7,7 +7,7 @@ log was replaced.
 
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -107,6 +107,10 @@ def split_records(lines: bytes, after: Position) -> Iterator[Record]:
         sequence += 1
         checksum = extend_checksum(line, checksum)
         yield Record.from_encoded(sequence, checksum, line)
+
+
+def records_in(entries: Iterable[Entry]) -> list[Record]:
+    return [entry for entry in entries if isinstance(entry, Record)]
 
 
 def entry_size(entry: Entry) -> int:

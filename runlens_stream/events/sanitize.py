@@ -22,6 +22,9 @@ from runlens_stream.events.secrets import (
 )
 from runlens_stream.events.shrink import MAX_STORED_BYTES, shrink
 
+# Raise it when any input gives another output: saved scans of others' logs are then made anew.
+SANITIZER_VERSION = 1
+
 MAX_TEXT_CHARACTERS = 4096
 
 _Container = TypeVar("_Container", bound=Sized)

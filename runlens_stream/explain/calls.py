@@ -12,6 +12,8 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from runlens_stream._support.cache import LruCache
+from runlens_stream.explain.failures import REASON_KEYS, is_failure
 from runlens_stream.explain.metrics import Fields
 from runlens_stream.explain.usage import token_counts
 
@@ -23,11 +25,9 @@ _ENDINGS: dict[str, Status] = {
     "failed": "failed",
     "blocked": "blocked",
 }
-_BAD_NEWS = ("failed", "blocked", "denied", "rejected")
 _OPENINGS = ("requested", "started")
 _NAME_KEYS = ("tool_name", "hook_name", "model", "agent_name", "name", "strategy")
 _INSTANT_KEYS = ("to_state", "path", "skill_name", *_NAME_KEYS)
-_ERROR_KEYS = ("error_message", "reason", "error_code")
 _LISTED_STEPS = 50
 _TEXT_CHARACTERS = 300
 _DETAIL_CHARACTERS = 120
@@ -122,7 +122,7 @@ class Call:
     @property
     def went_wrong(self) -> bool:
         if self.status == "instant":
-            return self.steps[0][1].endswith(_BAD_NEWS)
+            return is_failure(self.steps[0][1])
         return self.status not in ("open", "succeeded")
 
     @property
@@ -153,13 +153,13 @@ def seconds_between(earlier: str, later: str) -> float:
     return (datetime.fromisoformat(later) - datetime.fromisoformat(earlier)).total_seconds()
 
 
-class CallTree:
-    def __init__(self) -> None:
-        self.calls: list[Call] = []
-        self.nested: list[Call] = []  # the same calls, each under its parent
+class CallMatcher:
+    """Says which call each event belongs to. It keeps the open calls, and what `by_event` does."""
+
+    def __init__(self, by_event: dict[str, Call] | LruCache[str, Call]) -> None:
         self.open: dict[Call, None] = {}
-        self._by_event: dict[str, Call] = {}
-        self._by_sequence: list[Call] = []
+        self._call_count = 0
+        self._by_event = by_event
         self._joinable: dict[tuple[str, str | None], dict[Call, None]] = {}
 
     def add(self, event: Fields) -> Call:
@@ -176,18 +176,16 @@ class CallTree:
                 call = self._find(kind, parent, call_id, data, starting=action == "started")
             call = call or self._open(kind, event, parent, call_id, is_ending=action in _ENDINGS)
         if call is None:
-            call = Call(len(self.calls), "event", event, parent)
+            call = self._new_call("event", event, parent)
             call.status, call.duration_ms = "instant", event["duration_ms"]
-            call.name, call.error = text_of(data, _INSTANT_KEYS), text_of(data, _ERROR_KEYS)
+            call.name, call.error = text_of(data, _INSTANT_KEYS), text_of(data, REASON_KEYS)
             call.detail = None if call.name else _detail(data)
-            self._place(call)
         elif action in _ENDINGS or action == "denied":
             self._close(call, _ENDINGS.get(action, "denied"), event)
         if len(call.steps) == _LISTED_STEPS:
             call.steps.pop()
         call.steps.append((event["sequence"], event_type))
         self._by_event[event["event_id"]] = call
-        self._by_sequence.append(call)
         return call
 
     def _find(
@@ -213,13 +211,12 @@ class CallTree:
         self, kind: str, event: Fields, parent: Call | None, call_id: str | None, *, is_ending: bool
     ) -> Call:
         data = event["data"]
-        call = Call(len(self.calls), kind, event, parent)
+        call = self._new_call(kind, event, parent)
         call.call_id, call.name = call_id, text_of(data, _NAME_KEYS)
         call.orphan |= is_ending
         if (arguments := data.get("arguments_digest") or data.get("arguments")) is not None:
             call.arguments = hash(repr(arguments))
         call.detail = _detail(data.get("arguments"))
-        self._place(call)
         self.open[call] = None
         siblings = self._joinable.setdefault(_key(call), {})
         if call_id and siblings and next(iter(siblings)).status == "denied":
@@ -227,13 +224,9 @@ class CallTree:
         siblings[call] = None
         return call
 
-    def _place(self, call: Call) -> None:
-        self.calls.append(call)
-        if call.parent:
-            self.calls[call.path[-2]].children += 1
-            insort(self.nested, call, key=by_path)
-        else:
-            self.nested.append(call)
+    def _new_call(self, kind: str, event: Fields, parent: Call | None) -> Call:
+        self._call_count += 1
+        return Call(self._call_count - 1, kind, event, parent)
 
     def _close(self, call: Call, status: Status, event: Fields) -> None:
         data = event["data"]
@@ -250,7 +243,32 @@ class CallTree:
         if call.kind == "llm":
             call.tokens, call.name = token_counts(data), call.name or text_of(data, ("model",))
         if status != "succeeded":
-            call.error = call.error or text_of(data, _ERROR_KEYS)
+            call.error = call.error or text_of(data, REASON_KEYS)
+
+
+class CallTree(CallMatcher):
+    """All of a run's calls."""
+
+    def __init__(self) -> None:
+        super().__init__({})
+        self.calls: list[Call] = []
+        self.nested: list[Call] = []  # the same calls, each under its parent
+        self._by_sequence: list[Call] = []
+
+    def add(self, event: Fields) -> Call:
+        call = super().add(event)
+        if call.index == len(self.calls):
+            self._place(call)
+        self._by_sequence.append(call)
+        return call
+
+    def _place(self, call: Call) -> None:
+        self.calls.append(call)
+        if call.parent:
+            self.calls[call.path[-2]].children += 1
+            insort(self.nested, call, key=by_path)
+        else:
+            self.nested.append(call)
 
     def index_after(self, sequence: int) -> int:
         """The first call that starts after the event."""

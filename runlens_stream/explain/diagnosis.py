@@ -7,9 +7,11 @@ from pydantic import BaseModel, Field
 from runlens_stream._support.durations import format_duration
 from runlens_stream.explain import findings
 from runlens_stream.explain.calls import Call, seconds_between, text_of
-from runlens_stream.explain.facts import Facts, Failure, Stage
-from runlens_stream.explain.findings import Finding, because, count, describe_failure, finding
+from runlens_stream.explain.facts import Facts
+from runlens_stream.explain.failures import Stage, because, describe_failure
+from runlens_stream.explain.findings import Finding, count, finding
 from runlens_stream.explain.metrics import Fields
+from runlens_stream.explain.recoveries import Failure
 
 _PLACES: dict[Stage, str] = {
     "skill": "while loading a skill",
@@ -119,7 +121,7 @@ def _after_failure(facts: Facts, ending: Fields) -> _Verdict:
     suspects = (
         failure
         for failure in reversed(facts.failures)
-        if not failure.cleared_by
+        if not failure.recovered_by
         and failure.sequence < ending["sequence"]
         and (failure.sequence > since or failure.stage == "validation")
     )
@@ -157,9 +159,9 @@ def _after_failure(facts: Facts, ending: Fields) -> _Verdict:
 
 def _after_completion(facts: Facts) -> _Verdict:
     summary = "The run completed"
-    if facts.cleared_count:
-        summary += f", after recovering from {count(facts.cleared_count, 'failure')}"
-    if left := facts.failure_count - facts.cleared_count:
+    if facts.recovered_count:
+        summary += f", after recovering from {count(facts.recovered_count, 'failure')}"
+    if left := facts.failure_count - facts.recovered_count:
         summary += f", with {count(left, 'failure')} not recovered"
     lead = None
     if innermost := _innermost_open(facts):

@@ -2,49 +2,13 @@
 
 from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, field
-from typing import Literal
 
 from runlens_stream.explain.calls import Call, CallTree, text_of
+from runlens_stream.explain.failures import FAILURE_TYPES
 from runlens_stream.explain.metrics import Fields, MetricsFold
-
-Stage = Literal["skill", "model", "permission", "tool", "hook", "recovery", "validation", "unknown"]
+from runlens_stream.explain.recoveries import Failure, Recoveries
 
 CITED = 20
-_FAILURE_STAGES: dict[str, Stage] = {
-    "skill.validation_failed": "skill",
-    "llm.failed": "model",
-    "permission.denied": "permission",
-    "tool.failed": "tool",
-    "hook.blocked": "hook",
-    "hook.failed": "hook",
-    "recovery.failed": "recovery",
-    "artifact.rejected": "validation",
-}
-# Each of these clears earlier failures of the same matter.
-CLEARING_TYPES = frozenset(
-    {"llm.responded", "tool.completed", "hook.completed", "recovery.completed"}
-    | {"skill.activated", "skill.loaded", "artifact.created", "artifact.validated"}
-)
-SUBJECT_KEYS = ("tool_name", "hook_name", "path", "skill_name")
-REASON_KEYS = ("error_message", "reason", "error_code")
-
-
-def matter_of(event: Fields) -> tuple[str, str | None]:
-    """What a failure or a success is about: which tool, hook, skill or path, or the model."""
-    domain = event["event_type"].partition(".")[0].replace("permission", "tool")
-    return domain, None if domain in ("llm", "recovery") else text_of(event["data"], SUBJECT_KEYS)
-
-
-@dataclass(slots=True, eq=False)
-class Failure:
-    sequence: int
-    event_type: str
-    stage: Stage
-    subject: str | None
-    reason: str | None
-    call: Call
-    cleared_by: int | None = None
-    corrected: bool = False  # the call that cleared it had other arguments
 
 
 @dataclass(slots=True)
@@ -69,12 +33,11 @@ class Facts:
     artifacts: dict[str, Artifact] = field(default_factory=dict)
     failures: deque[Failure] = field(default_factory=lambda: deque(maxlen=CITED))
     failure_count: int = 0
-    cleared_count: int = 0
-    uncleared: dict[tuple[str, str | None], list[Failure]] = field(default_factory=dict)
+    recovered_count: int = 0
     progress: int = 0  # where the latest tool call that succeeded began
     validating_since: int | None = None
     plan: Fields | None = None
-    _recovering: dict[Call, Failure] = field(default_factory=dict)
+    _recoveries: Recoveries = field(default_factory=Recoveries)
 
     def add(self, event: Fields) -> None:
         event_type = event["event_type"]
@@ -84,12 +47,14 @@ class Facts:
         self.last = event
         if call.kind == "tool" and len(call.steps) == 1:
             self.tools[call.name or "an unnamed tool"] += 1
-        if event_type in CLEARING_TYPES:
-            self._note_success(event, call)
-        elif event_type in _FAILURE_STAGES:
+        for failure in self._recoveries.add(event, call):
+            self.recovered_count += failure.is_counted
+        if event_type == "llm.responded":
+            self.latest[event_type] = event
+        elif event_type == "tool.completed":
+            self.progress = max(self.progress, call.start_sequence)
+        elif event_type in FAILURE_TYPES:
             self._note_failure(event, call)
-        elif event_type == "recovery.started" and self.failures:
-            self._recovering[call] = self.failures[-1]
         elif event_type.startswith("run."):
             self._note_run(event)
         if call.kind == "event" and event_type.startswith("artifact."):
@@ -111,40 +76,14 @@ class Facts:
                 self.validating_since = None
 
     def _note_failure(self, event: Fields, call: Call) -> None:
-        event_type, data = event["event_type"], event["data"]
-        stage, subject = _FAILURE_STAGES[event_type], text_of(data, SUBJECT_KEYS)
-        if event_type == "tool.failed" and call.status == "denied":
-            return  # the denial stands for it
-        if stage == "hook" and (self.validating_since or "validat" in (subject or "").lower()):
-            stage = "validation"
-        reason = text_of(data, REASON_KEYS)
-        failure = Failure(event["sequence"], event_type, stage, subject, reason, call)
+        failure = self._recoveries.add_failure(event, call)
+        if not failure.is_counted:
+            return
+        is_validating = self.validating_since or "validat" in (failure.subject or "").lower()
+        if failure.stage == "hook" and is_validating:
+            failure.stage = "validation"
         self.failures.append(failure)
         self.failure_count += 1
-        self.uncleared.setdefault(matter_of(event), []).append(failure)
-
-    def _note_success(self, event: Fields, call: Call) -> None:
-        event_type = event["event_type"]
-        if event_type == "llm.responded":
-            self.latest[event_type] = event
-        elif event_type == "tool.completed":
-            self.progress = max(self.progress, call.start_sequence)
-        elif call in self._recovering:
-            self._clear(self._recovering.pop(call), event, call)
-        failures = self.uncleared.get(matter_of(event))
-        # A call that was already running beside the failure is no retry of it.
-        if failures and failures[0].sequence < call.start_sequence:
-            for failure in failures:
-                if failure.sequence < call.start_sequence:
-                    self._clear(failure, event, call)
-            failures[:] = [failure for failure in failures if not failure.cleared_by]
-
-    def _clear(self, failure: Failure, event: Fields, call: Call) -> None:
-        self.cleared_count += failure.cleared_by is None
-        failure.cleared_by = failure.cleared_by or event["sequence"]
-        arguments = {failure.call.arguments, call.arguments}
-        changed = call.kind == "tool" and len(arguments - {None}) == 2
-        failure.corrected |= changed or event["data"].get("strategy") == "argument_correction"
 
     def _note_artifact(self, event: Fields) -> None:
         state, path = event["event_type"].partition(".")[2], text_of(event["data"], ("path",))

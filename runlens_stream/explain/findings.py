@@ -6,7 +6,9 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from runlens_stream.explain.calls import text_of
-from runlens_stream.explain.facts import CITED, Facts, Failure
+from runlens_stream.explain.facts import CITED, Facts
+from runlens_stream.explain.failures import because, describe_failure
+from runlens_stream.explain.recoveries import Failure
 
 _NAMED = 8
 
@@ -27,10 +29,6 @@ def count(number: int, noun: str, plural: str | None = None) -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
-def because(reason: str | None) -> str:
-    return f": {reason.rstrip('.')}" if reason else ""
-
-
 def _times(number: int) -> str:
     return {1: "once", 2: "twice"}.get(number, f"{number:,} times")
 
@@ -43,20 +41,6 @@ def _listing(names: list[str]) -> str:
 
 def _cite(facts: Facts, *event_types: str) -> list[int]:
     return [sequence for name in event_types for sequence in facts.cited.get(name, ())]
-
-
-def describe_failure(event_type: str, named: str | None, reason: str | None) -> str:
-    subject = named or "(unnamed)"
-    return {
-        "skill.validation_failed": f"Skill {subject} failed validation",
-        "llm.failed": "A model call failed",
-        "permission.denied": f"Permission for {subject} was denied",
-        "tool.failed": f"Tool {subject} failed",
-        "hook.blocked": f"Hook {subject} blocked the run",
-        "hook.failed": f"Hook {subject} failed",
-        "recovery.failed": "Recovery failed",
-        "artifact.rejected": f"{subject} was rejected",
-    }.get(event_type, f"{event_type} ({named})" if named else event_type) + because(reason)
 
 
 def about_model(facts: Facts) -> Iterator[Finding]:
@@ -110,7 +94,7 @@ def about_failures(facts: Facts, cause: Failure | None) -> Iterator[Finding]:
     others = [f for f in facts.failures if f is not cause and f.event_type != "artifact.rejected"]
     for failure in others[-_NAMED:]:
         text = f"{describe_failure(failure.event_type, failure.subject, failure.reason)}."
-        if failure.cleared_by:
+        if failure.recovered_by:
             how = " with corrected arguments" if failure.corrected else ""
             aside = (
                 ", so it is not the cause"
@@ -119,7 +103,7 @@ def about_failures(facts: Facts, cause: Failure | None) -> Iterator[Finding]:
             )
             yield finding(
                 f"{text} It was recovered{how}{aside}.",
-                [failure.sequence, failure.cleared_by],
+                [failure.sequence, failure.recovered_by],
                 "recovered",
             )
         else:
@@ -127,7 +111,7 @@ def about_failures(facts: Facts, cause: Failure | None) -> Iterator[Finding]:
             yield finding(text + went_on, [failure.sequence], "problem")
     if facts.failure_count > _NAMED:
         text = (
-            f"Of {facts.failure_count:,} failures in all, {facts.cleared_count:,} were recovered."
+            f"Of {facts.failure_count:,} failures in all, {facts.recovered_count:,} were recovered."
         )
         yield finding(text, [failure.sequence for failure in facts.failures])
 

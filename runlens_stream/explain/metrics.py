@@ -67,13 +67,16 @@ class MetricsFold:
                     self._tokens[index] = (self._tokens[index] or 0) + count
 
     def result(self) -> Metrics:
-        counts, (used, made, total) = self.counts, self._tokens
+        counts = self.counts
+        input_tokens, output_tokens, total = self._tokens
         if total is not None:  # a call that gave half of its counts adds that half
-            total = max(total, (used or 0) + (made or 0))
+            total = max(total, (input_tokens or 0) + (output_tokens or 0))
         return Metrics(
             total_events=counts.total(),
             llm_calls=counts["llm.requested"],
-            token_usage=TokenUsage(input_tokens=used, output_tokens=made, total_tokens=total),
+            token_usage=TokenUsage(
+                input_tokens=input_tokens, output_tokens=output_tokens, total_tokens=total
+            ),
             tool_calls=ToolCalls(
                 requested=counts["tool.requested"],
                 succeeded=counts["tool.completed"],

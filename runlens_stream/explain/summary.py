@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Literal
 
 from runlens_stream.events.model import ObservabilityEvent
+from runlens_stream.explain.failures import FAILED_CALL_TYPES
 from runlens_stream.explain.usage import token_counts
 
 Outcome = Literal["running", "completed", "failed"]
@@ -59,12 +60,12 @@ class RunSummary:
         elif event_type == "tool.requested":
             self.tool_calls += 1
         elif event_type == "llm.responded":
-            used, made = token_counts(event.data)
-            if used is not None:
-                self.input_tokens = (self.input_tokens or 0) + used
-            if made is not None:
-                self.output_tokens = (self.output_tokens or 0) + made
-        elif event_type in ("tool.failed", "llm.failed", "hook.failed"):
+            input_tokens, output_tokens = token_counts(event.data)
+            if input_tokens is not None:
+                self.input_tokens = (self.input_tokens or 0) + input_tokens
+            if output_tokens is not None:
+                self.output_tokens = (self.output_tokens or 0) + output_tokens
+        elif event_type in FAILED_CALL_TYPES:
             self.failures += 1
         elif event_type.startswith("run."):
             self.name = self.name or _label(event, ("name", "plugin"))

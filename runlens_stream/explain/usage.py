@@ -21,8 +21,10 @@ def total_tokens(data: Mapping[str, Any]) -> int | None:
     """The call's own total or, failing that, the sum if both parts are known."""
     usage = data.get("usage")
     reported = _count(usage, "total_tokens") if isinstance(usage, dict) else None
-    used, made = token_counts(data)
-    return used + made if reported is None and used is not None and made is not None else reported
+    input_tokens, output_tokens = token_counts(data)
+    if reported is None and input_tokens is not None and output_tokens is not None:
+        return input_tokens + output_tokens
+    return reported
 
 
 def spent_tokens(data: Mapping[str, Any]) -> int:

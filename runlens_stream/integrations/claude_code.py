@@ -8,11 +8,12 @@ from pydantic import BaseModel, Field
 
 from runlens_stream.bus.event_bus import EventBus
 from runlens_stream.errors import RunLensError
+from runlens_stream.events.entries import START
 from runlens_stream.events.model import check_run_id
 from runlens_stream.explain.calls import Call, CallTree
-from runlens_stream.integrations.history import events_until
-from runlens_stream.integrations.steps import ContentPolicy, Failure, Step, new_event_id
+from runlens_stream.integrations.steps import ContentPolicy, Step, StepError, new_event_id
 from runlens_stream.integrations.timeline import WAITING, Event, Timeline
+from runlens_stream.stores.reading import read_records
 
 SOURCE = "claude-code"
 _SESSIONS = "claude-code/sessions-1"  # a session's id to its unfinished run
@@ -51,15 +52,16 @@ class Hook(BaseModel):
 class ClaudeCode:
     def __init__(self, bus: EventBus) -> None:
         self._bus = bus
+        self._store = bus.store
         self._state = bus.store.state
         self._in_turn = asyncio.Lock()  # a hook that was answered early keeps its place
 
     async def accept(self, hook: Hook, content: Callable[[], Awaitable[ContentPolicy]]) -> None:
         """Claude Code waits for this, so a slow store finishes its work after the answer."""
-        storing = self._bus.background.start(self._store(hook, hook.run_id, content))
+        storing = self._bus.background.start(self._publish(hook, hook.run_id, content))
         await asyncio.wait([storing], timeout=_ANSWER_SECONDS)
 
-    async def _store(
+    async def _publish(
         self, hook: Hook, run_id: str, content: Callable[[], Awaitable[ContentPolicy]]
     ) -> None:
         try:
@@ -78,10 +80,10 @@ class ClaudeCode:
         is_over = hook.hook_event_name == "SessionEnd"
         previous = await self._state.get(_SESSIONS, hook.session_id)
         for unfinished in {previous, run_id} if is_over else {previous} - {run_id}:
-            run = await self._bus.store.run(unfinished) if unfinished else None
+            run = await self._store.run(unfinished) if unfinished else None
             if run and not run.finished:
                 cause = "the session ended" if is_over else "another prompt followed"
-                failure = Failure("interrupted", f"{cause} before the turn had finished")
+                failure = StepError("interrupted", f"{cause} before the turn had finished")
                 calls = await self._open_calls(run.run_id)
                 ending = Timeline(SOURCE).finish(Step("agent", _NAME, failure=failure))
                 events = [*map(_abandon, reversed(calls)), *ending]
@@ -126,9 +128,9 @@ class ClaudeCode:
 
     async def _open_calls(self, run_id: str) -> list[Call]:
         tree = CallTree()
-        if run := await self._bus.store.run(run_id):
-            async for event in events_until(self._bus, run_id, run.head):
-                tree.add(event)
+        if run := await self._store.run(run_id):
+            async for record in read_records(self._store, run_id, START, run.head):
+                tree.add(record.fields())
         return [call for call in tree.open if call.kind in ("tool", "agent")]
 
 
@@ -137,13 +139,13 @@ def _tool(hook: Hook, content: ContentPolicy) -> Step:
     content.take_arguments(step, hook.tool_input)
     step.output = content.keep(hook.tool_response)
     if hook.hook_event_name == "PermissionDenied":
-        step.approval, step.failure = "denied", Failure("denied", hook.reason)
+        step.approval, step.failure = "denied", StepError("denied", hook.reason)
     elif hook.hook_event_name == "PostToolUseFailure" and hook.is_interrupt:
-        step.failure = Failure("interrupted", "the user interrupted it", status="cancelled")
+        step.failure = StepError("interrupted", "the user interrupted it", status="cancelled")
     elif hook.hook_event_name == "PostToolUseFailure":
         # After its first line comes the command's output, which is content.
         message = hook.error if content.capture else (hook.error or "").partition("\n")[0]
-        step.failure = Failure("tool_error", message)
+        step.failure = StepError("tool_error", message)
     return step
 
 
@@ -157,7 +159,7 @@ def _turn(hook: Hook, content: ContentPolicy) -> Step:
     step = Step("agent", _NAME, output=content.keep(hook.last_assistant_message))
     if hook.hook_event_name == "StopFailure":
         details = hook.error_details and str(hook.error_details)
-        step.failure = Failure(hook.error or "error", details or None)
+        step.failure = StepError(hook.error or "error", details or None)
     return step
 
 
@@ -175,7 +177,7 @@ def _permission_request(hook: Hook, content: ContentPolicy, calls: list[Call]) -
 def _abandon(call: Call) -> Event:
     """A manual denial or a cancellation leaves PreToolUse unanswered."""
     step = Step("tool" if call.kind == "tool" else "agent", call.name, call.span_id)
-    step.failure = Failure("unanswered", "it had not ended when the turn did", status="cancelled")
+    step.failure = StepError("unanswered", "it had not ended when the turn did", status="cancelled")
     if call.steps[-1][1] == "permission.evaluated":
         step.approval, step.failure.message = "denied", "permission was not given"
     return Timeline(SOURCE).close(step)[0] | {"event_id": None}

@@ -7,21 +7,24 @@ sent again after a crash is not stored again.
 import asyncio
 import contextlib
 import hashlib
+import itertools
 from collections.abc import Sequence
+from functools import partial
 
+from runlens_stream._support.cache import LruCache
+from runlens_stream._support.retries import Backoff, BatchRefusedError, send_in_halves
 from runlens_stream._support.tasks import Tasks
 from runlens_stream.bus.event_bus import EventBus
+from runlens_stream.bus.follower import Chunk
 from runlens_stream.client import Client, RemoteError, run_path
 from runlens_stream.errors import ConfigurationError
 from runlens_stream.events.entries import Record
-from runlens_stream.integrations.recent import Recent
-from runlens_stream.integrations.retries import retry_delays
-from runlens_stream.jobs.consumer import Consumer, Stretch, has_handled
+from runlens_stream.jobs.consumer import Consumer, has_handled
 from runlens_stream.settings.model import Settings, load_settings
-from runlens_stream.stores.base import Change
+from runlens_stream.stores.base import Change, EventStore
 
 OBSERVER = "forward"
-_LONGEST_WAIT_SECONDS = 3
+_BACKOFF = Backoff(first=0.25, longest=3)
 _REFUSED_RUN_SECONDS = 30
 _POLL_SECONDS = 0.02
 _ABOUT_AN_EVENT = ("event_conflict", "invalid_event")
@@ -36,7 +39,7 @@ class Forwarder:
             raise ConfigurationError("name the server to forward to")
         self.name = f"forward-{hashlib.sha256(settings.url.encode()).hexdigest()[:16]}"
         self.sent = 0
-        self._bus = bus
+        self._errors = bus.observer_errors
         self._url = settings.url
         self._token = settings.publish_token or settings.token
         self._consumer = Consumer(bus, self.name, history=True)
@@ -53,41 +56,47 @@ class Forwarder:
 
     async def _follow(self, client: Client) -> None:
         while True:
-            if stretch := await self._consumer.next():
-                await self._insist(client, stretch)
+            if chunk := await self._consumer.next():
+                await self._send_until_taken(client, chunk)
                 await self._consumer.commit()
 
     async def _catch_up(self, client: Client) -> None:
         await self._consumer.surveyed.wait()
-        while stretch := await self._consumer.next(0):
+        while chunk := await self._consumer.next(0):
             try:
-                await self._send(client, stretch.run_id, stretch.records)
+                await self._send(client, chunk)
             except RemoteError as error:
                 self._refusal = error
                 if error.remote_code not in _ABOUT_A_RUN:
                     return
-                self._set_aside(stretch, error, float("inf"))
+                self._set_aside(chunk, error, float("inf"))
             await self._consumer.commit()
 
-    async def _insist(self, client: Client, stretch: Stretch) -> None:
-        for delay in retry_delays(_LONGEST_WAIT_SECONDS):
+    async def _send_until_taken(self, client: Client, chunk: Chunk) -> None:
+        for failures in itertools.count(1):
             try:
-                return await self._send(client, stretch.run_id, stretch.records)
+                await self._send(client, chunk)
+                return
             except RemoteError as error:
                 if error.remote_code in _ABOUT_A_RUN:
-                    return self._set_aside(stretch, error, _REFUSED_RUN_SECONDS)
-                self._bus.observer_errors.record(OBSERVER, error)
-                await asyncio.sleep(delay)
-        return None
+                    self._set_aside(chunk, error, _REFUSED_RUN_SECONDS)
+                    return
+                self._errors.record(OBSERVER, error)
+                await asyncio.sleep(_BACKOFF.delay(failures, error.retry_after))
 
-    def _set_aside(self, stretch: Stretch, error: RemoteError, seconds: float) -> None:
-        self._bus.observer_errors.record(OBSERVER, error, stretch.run_id)
-        self._consumer.put_back(stretch, seconds)
+    def _set_aside(self, chunk: Chunk, error: RemoteError, seconds: float) -> None:
+        self._errors.record(OBSERVER, error, chunk.run_id)
+        self._consumer.put_back(chunk, seconds)
 
-    async def _send(self, client: Client, run_id: str, records: Sequence[Record]) -> None:
-        """A refused batch is halved, so that one event cannot keep the others out."""
-        if not records:
-            return
+    async def _send(self, client: Client, chunk: Chunk) -> None:
+        def skip(record: Record, refusal: BatchRefusedError) -> None:
+            cause = refusal.__cause__ or refusal
+            self._errors.record(OBSERVER, cause, chunk.run_id, record.fields()["event_id"])
+
+        if chunk.records:
+            await send_in_halves(chunk.records, partial(self._post, client, chunk.run_id), skip)
+
+    async def _post(self, client: Client, run_id: str, records: Sequence[Record]) -> None:
         try:
             await client.request(
                 "POST",
@@ -96,26 +105,22 @@ class Forwarder:
                 headers={"Content-Type": "application/json"},
                 content=b"[%s]" % b",".join([record.encoded for record in records]),
             )
-            self.sent += len(records)
         except RemoteError as error:
-            is_about_an_event = error.remote_code in _ABOUT_AN_EVENT
-            if (half := len(records) // 2) and (is_about_an_event or error.status == 413):
-                await self._send(client, run_id, records[:half])
-                await self._send(client, run_id, records[half:])
-            elif is_about_an_event:
-                event_id = records[0].fields()["event_id"]
-                self._bus.observer_errors.record(OBSERVER, error, run_id, event_id)
-            else:
-                raise
+            # A single event that is too large waits for the limit to be raised.
+            if error.remote_code in _ABOUT_AN_EVENT or (error.status == 413 and len(records) > 1):
+                raise BatchRefusedError from error
+            raise
+        self.sent += len(records)
 
 
-async def forward_until(closing: asyncio.Event, bus: EventBus, url: str, patience: float) -> None:
-    """Forward for an agent, and at the end give its runs `patience` seconds to arrive.
+async def forward_until(closing: asyncio.Event, bus: EventBus, url: str, seconds: float) -> None:
+    """Forward for an agent, and at the end give its runs so many `seconds` to arrive.
 
     Agents that share a root share the cursor, and whichever leads sends for all.
     """
-    forwarder, tasks = Forwarder(bus, load_settings(url=url)), Tasks()
-    own_runs: Recent[str, None] = Recent(1000)
+    forwarder = Forwarder(bus, load_settings(url=url))
+    tasks = Tasks()
+    own_runs: LruCache[str, None] = LruCache(1000)
 
     def note(change: Change) -> None:
         if change.own:
@@ -125,9 +130,9 @@ async def forward_until(closing: asyncio.Event, bus: EventBus, url: str, patienc
     tasks.start(forwarder.run())
     try:
         await closing.wait()
-        async with asyncio.timeout(patience):
-            for run_id in list(own_runs):
-                while not await _has_arrived(bus, run_id, forwarder.name):  # noqa: ASYNC110
+        async with asyncio.timeout(seconds):
+            for run_id in own_runs:
+                while not await _has_arrived(bus.store, run_id, forwarder.name):  # noqa: ASYNC110
                     await asyncio.sleep(_POLL_SECONDS)
     except TimeoutError:
         unsent = "some events are not forwarded yet; the next start or `forward` will send them"
@@ -136,6 +141,6 @@ async def forward_until(closing: asyncio.Event, bus: EventBus, url: str, patienc
         await tasks.cancel()
 
 
-async def _has_arrived(bus: EventBus, run_id: str, name: str) -> bool:
-    run = await bus.store.run(run_id)
-    return run is None or await has_handled(bus.store, name, run_id, run.head)
+async def _has_arrived(store: EventStore, run_id: str, name: str) -> bool:
+    run = await store.run(run_id)
+    return run is None or await has_handled(store.state, name, run_id, run.head)

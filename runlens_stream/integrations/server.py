@@ -16,6 +16,7 @@ class Integrations:
         self.otlp = Intake(bus)
         self.claude_code = ClaudeCode(bus)
         self._bus = bus
+        self._state = bus.store.state
         self._capture_content = settings.capture_content
         self._content: ContentPolicy | None = None
         self._endpoint = settings.otlp_endpoint
@@ -32,8 +33,6 @@ class Integrations:
     async def content_policy(self) -> ContentPolicy:
         """Its key is stored, so that digests agree across servers and restarts."""
         if self._content is None:
-            key = await self._bus.store.state.setdefault(
-                "intake", "digest-key", os.urandom(32).hex()
-            )
+            key = await self._state.setdefault("intake", "digest-key", os.urandom(32).hex())
             self._content = ContentPolicy(self._capture_content, bytes.fromhex(key))
         return self._content

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 from runlens_stream.integrations.steps import (
     Calls,
     ContentPolicy,
-    Failure,
     Kind,
     Step,
+    StepError,
     parse_if_json,
     usage_of,
 )
@@ -49,7 +49,7 @@ _RESULT_KEYS = ("gen_ai.tool.call.result", "gen_ai.output.messages", "output.val
 _INTERRUPT = "GraphInterrupt"
 
 
-class Span(NamedTuple):
+class SpanData(NamedTuple):
     """The parts of a span that matter here, whether it has ended or not."""
 
     id: str
@@ -62,7 +62,7 @@ class Span(NamedTuple):
     events: Sequence[tuple[str, Attributes]]
 
 
-def read_span(span: Span, content: ContentPolicy) -> Step:
+def read_span(span: SpanData, content: ContentPolicy) -> Step:
     attributes = span.attributes
     operation, _, subject = span.name.partition(" ")
     kind = _kind(span, operation)
@@ -70,7 +70,7 @@ def read_span(span: Span, content: ContentPolicy) -> Step:
     step = Step(kind, None, span.id, span.started_ns / 1e9, ended)
     if kind == "other":
         # Only that it failed: what an unrelated span says is none of our business.
-        step.failure = None if span.error is None else Failure("error")
+        step.failure = None if span.error is None else StepError("error")
         return step
     step.name = _text(attributes, *_NAME_KEYS.get(kind, ()))
     if step.name is None and operation in _OPERATIONS:
@@ -90,7 +90,7 @@ def read_span(span: Span, content: ContentPolicy) -> Step:
     return step
 
 
-def _kind(span: Span, first_word: str) -> Kind:
+def _kind(span: SpanData, first_word: str) -> Kind:
     operation = _text(span.attributes, "gen_ai.operation.name")
     if operation is None and span.scope.startswith("strands"):
         operation = first_word  # Strands sets its attributes after the start
@@ -101,7 +101,7 @@ def _kind(span: Span, first_word: str) -> Kind:
     return "chain" if kind == "agent" and "langchain" in span.scope else kind
 
 
-def _read_agent(span: Span, step: Step) -> None:
+def _read_agent(span: SpanData, step: Step) -> None:
     attributes = span.attributes
     step.conversation_id = _text(attributes, "gen_ai.conversation.id", "session.id")
     is_workflow = attributes.get("gen_ai.operation.name") == "invoke_workflow"
@@ -167,7 +167,7 @@ def _read_tool_call(attributes: Attributes, step: Step, content: ContentPolicy) 
     message = _langchain_tool_message(attributes.get("output.value"))
     step.call_id = step.call_id or _text(message, "tool_call_id")
     if "error" in (message.get("status"), attributes.get("gen_ai.tool.status")):
-        step.failure = step.failure or Failure("tool_error")
+        step.failure = step.failure or StepError("tool_error")
     if step.failure and "pydantic_ai.tool.retry.cause" in attributes:
         attempt = _count(attributes, ("pydantic_ai.tool.retry.attempt",)) or 0
         allowed = _count(attributes, ("pydantic_ai.tool.retry.max_retries",)) or 0
@@ -183,7 +183,7 @@ def _langchain_tool_message(output: object) -> Attributes:
     return {}
 
 
-def _failure(span: Span) -> Failure | None:
+def _failure(span: SpanData) -> StepError | None:
     code = _text(span.attributes, "error.type")
     if span.error is None and code is None:
         return None
@@ -192,10 +192,10 @@ def _failure(span: Span) -> Failure | None:
         code = _text(raised, "exception.type")
     description = (span.error or "").partition("Traceback (most recent call last)")[0].strip()
     message = _text(raised, "exception.message") or description or None
-    return Failure((code or "error").rpartition(".")[2], message)
+    return StepError((code or "error").rpartition(".")[2], message)
 
 
-def _read_approvals(span: Span, step: Step) -> None:
+def _read_approvals(span: SpanData, step: Step) -> None:
     denials = []
     for name, fields in span.events:
         if name == "exception" and (_text(fields, "exception.type") or "").endswith(_INTERRUPT):

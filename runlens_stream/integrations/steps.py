@@ -23,14 +23,14 @@ os.register_at_fork(after_in_child=_randomness.seed)
 
 
 @dataclass(slots=True)
-class Failure:
+class StepError:
     code: str
     message: str | None = None
     retryable: bool = False
     status: str = "failed"
 
     @staticmethod
-    def of(error: BaseException | None) -> "Failure | None":
+    def of(error: BaseException | None) -> "StepError | None":
         """None for the exceptions by which code ends well."""
         if error is None or isinstance(error, GeneratorExit):
             return None
@@ -40,7 +40,7 @@ class Failure:
             message = str(error)
         except Exception:  # noqa: BLE001 - the agent's own __str__ failed
             message = ""
-        return Failure(
+        return StepError(
             type(error).__name__,
             message or None,
             retryable=isinstance(error, TimeoutError | ConnectionError),
@@ -69,7 +69,7 @@ class Step:
     input: Any = None
     output: Any = None
     usage: dict[str, int] | None = None
-    failure: Failure | None = None
+    failure: StepError | None = None
     approval: Literal["pending", "denied"] | None = None
     is_workflow: bool = False  # it reports no outcome of its own: that of its last agent counts
     offers: Calls = ()  # that a model asked for

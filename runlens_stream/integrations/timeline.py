@@ -4,7 +4,7 @@ from collections import deque
 from dataclasses import replace
 from typing import Any
 
-from runlens_stream.integrations.steps import Failure, Step
+from runlens_stream.integrations.steps import Step, StepError
 
 Event = dict[str, Any]
 
@@ -181,7 +181,7 @@ def _tool_data(step: Step) -> dict[str, Any]:
     return {"tool_name": step.name or "unknown", "call_id": step.call_id or step.id}
 
 
-def _error_data(failure: Failure | None) -> dict[str, Any]:
+def _error_data(failure: StepError | None) -> dict[str, Any]:
     if failure is None:
         return {}
     return {"error_code": failure.code, "error_message": failure.message or failure.code}

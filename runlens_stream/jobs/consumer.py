@@ -1,65 +1,77 @@
-"""A named, durable reader of all runs: what alerts, export and forwarding are built on.
+"""A named, durable follower of all runs: what alerts, export and forwarding are built on.
 
-It keeps a position for each run in the store's state, so it survives restarts and a rebuilt
-index. One server at a time leads it. What was handed out but not committed is handed out again.
+Unlike a projection's, a consumer's work cannot be done again for free. So:
+- Its position in each run is in the store's state, which outlives a rebuilt index.
+- One server at a time leads it.
+- A position is committed together with whatever handling the events caused. What was handed
+  out but not committed is handed out again.
+- Memory holds the runs that are behind or recently active, never all of them.
 """
 
 import asyncio
+import math
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from typing import NamedTuple
 
-from runlens_stream._support.tasks import wait_until
+from runlens_stream._support.cache import LruCache
 from runlens_stream.bus.event_bus import EventBus
-from runlens_stream.errors import NotFoundError, StaleCursorError, StorageError
+from runlens_stream.bus.follower import Chunk, Follower, runs_behind
+from runlens_stream.errors import NotFoundError
 from runlens_stream.events.entries import START, Position, Record
 from runlens_stream.jobs.leadership import lead
-from runlens_stream.stores.base import Change, EventStore, StateChange
+from runlens_stream.stores.base import Change, StateChange, StateStore
 
 _NAMES = "consumers"
 _BEGINNINGS = "beginnings"
-_UNREADABLE_RUN_SECONDS = 30
+_REMEMBERED_RUNS = 4096
 
 
-class Stretch(NamedTuple):
-    """The next valid events of one run; none, if only damage or a removal lay ahead."""
+class _Offset(NamedTuple):
+    """How far a run is handled."""
 
-    run_id: str
-    records: list[Record]
-    before: Position
-    end: Position
-    replaced: bool  # the run's log is a new one: forget what was kept about the old
-    stored_through: int  # events up to this sequence were there before this process listened
-
-
-class _Mark(NamedTuple):
     position: Position
     newest: float  # the time of the last event handled, or when history was skipped
 
     @staticmethod
-    def parse(text: str) -> "_Mark":
+    def parse(text: str | None) -> "_Offset":
+        if text is None:
+            return _UNHANDLED
         position, newest = text.split()
-        return _Mark(Position.parse(position), float(newest))
+        return _Offset(Position.parse(position), float(newest))
+
+    def encode(self) -> str | None:
+        return None if self.position == START else f"{self.position} {self.newest}"
+
+    def could_cover(self, record: Record) -> bool:
+        """For an event of the log that replaced this offset's: whether it may be an old one."""
+        return record.sequence <= self.position.sequence and _time_of(record) < self.newest
 
 
-async def consumer_names(store: EventStore) -> list[str]:
+_UNHANDLED = _Offset(START, 0)
+
+
+def _offsets_space(name: str) -> str:
+    return f"{_NAMES}/{name}"
+
+
+async def consumer_names(state: StateStore) -> list[str]:
     """Those that have ever started on this store, running or not."""
-    return [name for name, _ in await store.state.items(_NAMES)]
+    return [name for name, _ in await state.items(_NAMES)]
 
 
-async def has_handled(store: EventStore, name: str, run_id: str, head: Position) -> bool:
-    mark = await store.state.get(f"{_NAMES}/{name}", run_id)
-    return (_Mark.parse(mark).position if mark else START) == head
+async def has_handled(state: StateStore, name: str, run_id: str, head: Position) -> bool:
+    return _Offset.parse(await state.get(_offsets_space(name), run_id)).position == head
 
 
-async def forget_consumer(store: EventStore, name: str) -> None:
+async def forget_consumer(state: StateStore, name: str) -> None:
     """If it ever runs again, that is its first start."""
-    names = await consumer_names(store)
+    names = await consumer_names(state)
     if name not in names:
         raise NotFoundError(f"no job has this name; there are: {', '.join(names) or 'none'}")
-    space = f"{_NAMES}/{name}"
-    marks = [(space, run_id, None) for run_id, _ in await store.state.items(space)]
-    await store.state.commit([*marks, (_NAMES, name, None)])
+    space = _offsets_space(name)
+    offsets = [(space, run_id, None) for run_id, _ in await state.items(space)]
+    await state.commit([*offsets, (_NAMES, name, None)])
 
 
 class Consumer:
@@ -70,28 +82,33 @@ class Consumer:
 
     def __init__(self, bus: EventBus, name: str, *, history: bool) -> None:
         self.name = name
+        self.is_first_start = False
         self.surveyed = asyncio.Event()  # every run that is behind is known
         self._bus = bus
         self._store = bus.store
-        self._pages = bus.streams.pages
-        self._history = history
-        self._marks: dict[str, _Mark] = {}
-        self._moved: set[str] = set()
-        self._behind: dict[str, None] = {}
-        self._resting: dict[str, float] = {}
-        self._first_change: dict[str, Position] = {}
-        self._outdated: dict[str, _Mark] = {}
-        self.is_first_start = False
-        self._news = asyncio.Event()
+        self._state = bus.store.state
+        self._space = _offsets_space(name)
+        self._wants_history = history
+        self._follower = Follower(name, bus.streams.pages, bus.observer_errors)
+        self._is_leading = False
+        self._committed = LruCache[str, _Offset](_REMEMBERED_RUNS)
+        self._uncommitted: dict[str, _Offset] = {}
+        self._committing = asyncio.Lock()
+        # Until the survey: where each run stood when this process first heard it change.
+        self._first_heard = LruCache[str, Position](_REMEMBERED_RUNS)
+        # From the survey on: the same as a sequence, for each run that is still behind.
+        self._old_through: dict[str, int] = {}
+        # The offsets of replaced logs, until their successors are read to the end.
+        self._superseded: dict[str, _Offset] = {}
         self._store.add_listener(self._on_change)
         bus.consumers.add(name)
 
     @property
     def is_caught_up(self) -> bool:
-        return self.surveyed.is_set() and not (self._behind or self._resting)
+        return self.surveyed.is_set() and self._follower.is_caught_up
 
     def is_behind(self, run_id: str) -> bool:
-        return not self.surveyed.is_set() or run_id in self._behind or run_id in self._resting
+        return not self.surveyed.is_set() or self._follower.is_behind(run_id)
 
     async def lead(self, work: Callable[[], Awaitable[None]]) -> None:
         """Run `work` whenever this process leads, until it returns.
@@ -99,142 +116,156 @@ class Consumer:
         If it raises or the lead is lost, it starts again from the last commit.
         """
         try:
-            await lead(self._bus, self.name, lambda: self._resume(work))
+            await lead(self._bus, self.name, lambda: self._run_term(work))
         finally:
             self._store.remove_listener(self._on_change)
 
-    async def next(self, patience: float | None = None) -> Stretch | None:
-        """The next stretch of any run, in turns. None after `patience` seconds, or on `wake`."""
-        if not self._wake_rested():
-            soonest = min(self._resting.values(), default=float("inf")) - time.monotonic()
-            self._news.clear()
-            await wait_until(self._news, min(soonest, 3600 if patience is None else patience))
-        while self._wake_rested():
-            run_id = next(iter(self._behind))
-            del self._behind[run_id]
-            try:
-                if run_id not in self._resting and (stretch := await self._read(run_id)):
-                    return stretch
-            except StorageError as error:
-                self._bus.observer_errors.record(self.name, error, run_id)
-                self._resting[run_id] = time.monotonic() + _UNREADABLE_RUN_SECONDS
+    async def next(self, seconds: float | None = None) -> Chunk | None:
+        """The next chunk of any run, in turns. Waits at most `seconds`, and may then have none."""
+        await self._follower.wait(seconds)
+        while (run_id := self._follower.take()) is not None:
+            chunk = await self._read(run_id)
+            if chunk:
+                return chunk
         return None
 
-    def wake(self) -> None:
-        self._news.set()
-
-    def put_back(self, stretch: Stretch, seconds: float) -> None:
-        """Hand out the stretch again later. Other runs go on meanwhile."""
-        self._move(stretch.run_id, stretch.before)
-        self._resting[stretch.run_id] = time.monotonic() + seconds
+    def put_back(self, chunk: Chunk, seconds: float) -> None:
+        """Hand out the latest chunk again later. Other runs go on meanwhile."""
+        offset = self._uncommitted[chunk.run_id]
+        self._uncommitted[chunk.run_id] = offset._replace(position=chunk.before)
+        self._follower.postpone(chunk.run_id, seconds)
 
     async def commit(self, changes: Iterable[StateChange] = ()) -> None:
         """Store, in one transaction, `changes` and that all handed out so far is handled."""
-        space, moved, self._moved = f"{_NAMES}/{self.name}", self._moved, set()
-        marks = [(run_id, self._marks.get(run_id)) for run_id in moved]
-        positions = [(space, run_id, mark and f"{mark[0]} {mark[1]}") for run_id, mark in marks]
-        await self._store.state.commit([*positions, *changes])
+        offsets = [(self._space, r, offset.encode()) for r, offset in self._uncommitted.items()]
+        async with self._committing:
+            await self._state.commit([*offsets, *changes])
+            for run_id, offset in self._uncommitted.items():
+                self._committed.put(run_id, offset)
+            self._uncommitted = {}
 
     @property
     def _is_skipping_history(self) -> bool:
-        return self.is_first_start and not self._history
-
-    async def _resume(self, work: Callable[[], Awaitable[None]]) -> None:
-        await self._store.watch()
-        stored = await self._store.state.items(f"{_NAMES}/{self.name}")
-        self._marks = {run_id: _Mark.parse(mark) for run_id, mark in stored}
-        self.is_first_start = await self._store.state.get(_NAMES, self.name) is None
-        self._moved, self._resting = set(), {}
-        self.surveyed.clear()
-        if self._is_skipping_history:
-            await self._recall_beginning()
-        async with asyncio.TaskGroup() as group:
-            survey = group.create_task(self._survey())
-            await work()
-            survey.cancel()
-
-    async def _recall_beginning(self) -> None:
-        """Marking history can take long. If that was cut short, the journal has what came since."""
-        head = await self._store.journal_head()
-        now = f"{head.number} {head.stamp}"
-        began = await self._store.state.setdefault(_BEGINNINGS, self.name, now)
-        number, stamp = map(int, began.split())
-        rows = await self._store.journal(number, max(1, head.number - number + 1))
-        if rows and rows[0][:2] == (number, stamp):
-            self._first_change |= {row.run_id: row.before for row in reversed(rows[1:])}
-
-    async def _survey(self) -> None:
-        heads = await self._store.heads()
-        if self.is_first_start:
-            space, now = f"{_NAMES}/{self.name}", time.time()
-            starts = {} if self._history else heads | self._first_change
-            starts = {r: at for r, at in starts.items() if at != START}
-            # Those that moved meanwhile are stored by `commit`, together with what they caused.
-            stored = dict(await self._store.state.items(space))
-            baseline = [(space, r, f"{at} {now}") for r, at in starts.items() if r not in stored]
-            await self._store.state.commit(
-                [*baseline, (_NAMES, self.name, str(now)), (_BEGINNINGS, self.name, None)]
-            )
-            self._marks = {r: _Mark(at, now) for r, at in starts.items()} | self._marks
-            self.is_first_start = False
-        for run_id in heads.keys() | self._marks.keys():
-            if heads.get(run_id, START) != self._position(run_id):
-                self._behind[run_id] = None
-        self.surveyed.set()
-        self._news.set()
+        return self.is_first_start and not self._wants_history
 
     def _on_change(self, change: Change) -> None:
-        if change.replaced or change.run_id not in self._first_change:
-            self._first_change[change.run_id] = change.before
-        self._behind[change.run_id] = None
-        self._news.set()
+        if change.replaced:
+            self._old_through.pop(change.run_id, None)
+        if not self.surveyed.is_set() and (
+            change.replaced or change.run_id not in self._first_heard
+        ):
+            self._first_heard.put(change.run_id, change.before)
+        if self._is_leading:  # or the survey will find it, should we ever lead
+            self._follower.add(change.run_id)
 
-    def _wake_rested(self) -> bool:
-        now = time.monotonic()
-        for run_id in [run_id for run_id, until in self._resting.items() if until <= now]:
-            del self._resting[run_id]
-            self._behind[run_id] = None
-        return bool(self._behind)
-
-    def _position(self, run_id: str) -> Position:
-        if mark := self._marks.get(run_id):
-            return mark.position
-        return self._first_change.get(run_id, START) if self._is_skipping_history else START
-
-    def _move(self, run_id: str, position: Position, newest: float = 0) -> None:
-        self._moved.add(run_id)
-        if last := self._marks.pop(run_id, None):
-            newest = max(newest, last.newest)
-        if position != START:
-            self._marks[run_id] = _Mark(position, newest)
-
-    async def _read(self, run_id: str) -> Stretch | None:
-        before, replaced = self._position(run_id), False
+    async def _run_term(self, work: Callable[[], Awaitable[None]]) -> None:
+        """Lead, beginning from what is stored."""
+        self._is_leading = True
+        self._first_heard.capacity = math.inf  # the survey needs all of it, and then drops it
         try:
-            page = await self._pages.read(run_id, before)
-        except StaleCursorError:
-            if not self._history and run_id in self._marks:
-                self._outdated[run_id] = self._marks[run_id]
-            before, replaced = START, True
-            page = await self._pages.read(run_id, START)
-        if page.more:
-            self._behind[run_id] = None
-        if not (page.entries or replaced):
+            await self._store.watch()
+            self.is_first_start = await self._state.get(_NAMES, self.name) is None
+            if self._is_skipping_history:
+                await self._recall_beginning()
+            for run_id in self._first_heard:  # live runs need not wait for the survey
+                self._follower.add(run_id)
+            async with asyncio.TaskGroup() as group:
+                survey = group.create_task(self._survey())
+                await work()
+                survey.cancel()
+        finally:
+            self._is_leading = False
+            self._first_heard.capacity = _REMEMBERED_RUNS
+            self.surveyed.clear()
+            self._follower.clear()
+            self._uncommitted = {}
+            self._committed = LruCache(_REMEMBERED_RUNS)  # another leader may move them
+
+    async def _recall_beginning(self) -> None:
+        """If an earlier first start was cut short, the journal has what came since."""
+        head = await self._store.journal_head()
+        began = await self._state.setdefault(_BEGINNINGS, self.name, f"{head.number} {head.stamp}")
+        number, stamp = map(int, began.split())
+        rows = await self._store.journal(number, max(1, head.number - number + 1))
+        if rows and (rows[0].number, rows[0].stamp) == (number, stamp):
+            for row in reversed(rows[1:]):  # so that each run's earliest row stands
+                self._first_heard.put(row.run_id, row.before)
+
+    async def _survey(self) -> None:
+        """Find the runs that changed while nobody led. `work` already handles those that change."""
+        heads = await self._store.heads()
+        stored = {
+            run_id: _Offset.parse(text).position
+            for run_id, text in await self._state.items(self._space)
+        }
+        if self.is_first_start:
+            stored |= await self._register(heads, stored)
+        starts = heads | dict(self._first_heard.items())
+        for run_id in runs_behind(heads, stored):
+            self._follower.add(run_id)
+        for run_id, start in starts.items():
+            if self._follower.is_behind(run_id):
+                self._old_through.setdefault(run_id, start.sequence)
+        self._first_heard = LruCache(_REMEMBERED_RUNS)
+        self.is_first_start = False
+        self.surveyed.set()
+        self._follower.wake()
+
+    async def _register(
+        self, heads: dict[str, Position], stored: dict[str, Position]
+    ) -> dict[str, Position]:
+        """Store that this consumer exists, and the history that it skips, which is returned."""
+        now = time.time()
+        async with self._committing:  # so that no offset is put back to where its run began
+            starts = heads | dict(self._first_heard.items()) if self._is_skipping_history else {}
+            skipped = {
+                run_id: start
+                for run_id, start in starts.items()
+                if start != START and run_id not in stored and run_id not in self._committed
+            }
+            offsets = [(self._space, r, _Offset(at, now).encode()) for r, at in skipped.items()]
+            registration = [(_NAMES, self.name, str(now)), (_BEGINNINGS, self.name, None)]
+            await self._state.commit([*offsets, *registration])
+        return skipped
+
+    async def _offset(self, run_id: str) -> _Offset:
+        offset = self._uncommitted.get(run_id) or self._committed.get(run_id)
+        if offset:
+            return offset
+        # Taken before the await, during which the survey may end.
+        skipped = self._first_heard.get(run_id) if self._is_skipping_history else None
+        text = await self._state.get(self._space, run_id)
+        if text is None and skipped:
+            return _Offset(skipped, 0)
+        return _Offset.parse(text)
+
+    async def _read(self, run_id: str) -> Chunk | None:
+        old_through = self._old_through.get(run_id, 0)
+        if first_heard := self._first_heard.get(run_id):
+            old_through = first_heard.sequence
+        offset = await self._offset(run_id)
+        chunk = await self._follower.read(run_id, offset.position)
+        if not self._follower.is_behind(run_id) or (chunk and chunk.end.sequence >= old_through):
+            self._old_through.pop(run_id, None)
+        if chunk is None:
             return None
-        records = [entry for entry in page.entries if isinstance(entry, Record)]
-        # The writer's clock, not ours: we may be reading a log that a rerun has just replaced.
-        self._move(run_id, page.end, min(time.time(), _time_of(records[-1])) if records else 0)
-        if old := self._outdated.get(run_id):
-            # A repaired or restored log holds the old events again; a rerun's are newer.
-            records = [r for r in records if not _could_be_handled(r, old)]
-            if not page.more:
-                del self._outdated[run_id]
-        stored_through = self._first_change.get(run_id, page.end).sequence
-        return Stretch(run_id, records, before, page.end, replaced, stored_through)
+        if chunk.replaced and not self._wants_history:
+            self._superseded[run_id] = offset
+        newest = offset.newest
+        if chunk.records:
+            # The writer's clock, not ours: we may be reading a log that a rerun has just replaced.
+            newest = max(newest, min(time.time(), _time_of(chunk.records[-1])))
+        self._uncommitted[run_id] = _Offset(chunk.end, newest)
+        return self._without_repeats(chunk._replace(old_through=old_through))
 
-
-def _could_be_handled(record: Record, old: _Mark) -> bool:
-    return record.sequence <= old.position.sequence and _time_of(record) < old.newest
+    def _without_repeats(self, chunk: Chunk) -> Chunk:
+        """A repaired or restored log holds the old events again; a rerun's are newer."""
+        old = self._superseded.get(chunk.run_id)
+        if old is None:
+            return chunk
+        if not chunk.more:
+            del self._superseded[chunk.run_id]
+        return chunk._replace(records=[r for r in chunk.records if not old.could_cover(r)])
 
 
 def _time_of(record: Record) -> float:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable
 from typing import Literal, NamedTuple
 
 from runlens_stream.bus.event_bus import EventBus
@@ -10,7 +10,8 @@ from runlens_stream.errors import RunNotFoundError, StorageError
 from runlens_stream.jobs.consumer import consumer_names, has_handled
 from runlens_stream.jobs.leadership import lead
 from runlens_stream.settings.model import Settings
-from runlens_stream.stores.base import EventStore, Footprint
+from runlens_stream.stores.base import Footprint
+from runlens_stream.stores.search import SearchIndex
 
 Action = Literal["archive", "delete"]
 
@@ -18,7 +19,7 @@ _LONGEST_INTERVAL_SECONDS = 300
 _ESTIMATED_SAVING = 0.9  # of a run's size; only a dry run has to guess
 
 
-class Step(NamedTuple):
+class RetentionResult(NamedTuple):
     action: Action
     run_id: str
     freed: int = 0
@@ -28,22 +29,17 @@ class Step(NamedTuple):
 
 class Retention:
     def __init__(
-        self,
-        store: EventStore,
-        settings: Settings,
-        *,
-        dry_run: bool = False,
-        consumers: Iterable[str] = (),
+        self, bus: EventBus, search: SearchIndex, settings: Settings, *, dry_run: bool = False
     ) -> None:
-        """`consumers` count beside those that the store knows of."""
-        self._consumers = set(consumers)
-        self._store = store
+        self._bus = bus
+        self._store = bus.store
+        self._search = search
         self._settings = settings
         self._dry_run = dry_run
 
     async def apply(
         self, only: str | None = None, on_progress: Callable[[int, int], object] = lambda *_: None
-    ) -> AsyncIterator[Step]:
+    ) -> AsyncIterator[RetentionResult]:
         """Archive, then delete, oldest first. `only` archives that run, whatever its age."""
         settings = self._settings
         if not self._dry_run:
@@ -70,28 +66,39 @@ class Retention:
                     and footprint.run.finished
                     and not is_done
                 ):
-                    step = await self._take(action, footprint)
-                    total -= step.freed
-                    runs[index] = footprint._replace(size=footprint.size - step.freed)
-                    yield step
+                    result = await self._take(action, footprint)
+                    total -= result.freed
+                    runs[index] = footprint._replace(size=footprint.size - result.freed)
+                    yield result
 
-    async def _take(self, action: Action, footprint: Footprint) -> Step:
+    async def _take(self, action: Action, footprint: Footprint) -> RetentionResult:
         run = footprint.run
         if reason := await self._reason_to_keep(action, footprint):
-            return Step(action, run.run_id, kept_because=reason)
-        freed: int | None = footprint.size
+            return RetentionResult(action, run.run_id, kept_because=reason)
+        if self._dry_run:
+            saving = _ESTIMATED_SAVING if action == "archive" else 1
+            return RetentionResult(action, run.run_id, int(footprint.size * saving))
         try:
-            if self._dry_run:
-                freed = int(footprint.size * (_ESTIMATED_SAVING if action == "archive" else 1))
-            elif action == "archive":
-                freed = await self._store.archive(run.run_id, run.head)
-            elif not await self._store.delete(run.run_id, run.head):
-                freed = None
+            freed = await (self._archive if action == "archive" else self._delete)(footprint)
         except StorageError as error:
-            return Step(action, run.run_id, kept_because=error.message, failed=True)
-        return Step(
-            action, run.run_id, freed or 0, "it changed meanwhile" if freed is None else None
-        )
+            return RetentionResult(action, run.run_id, kept_because=error.message, failed=True)
+        if freed is None:
+            return RetentionResult(action, run.run_id, kept_because="it changed meanwhile")
+        return RetentionResult(action, run.run_id, freed)
+
+    async def _archive(self, footprint: Footprint) -> int | None:
+        run = footprint.run
+        freed = await self._store.archive(run.run_id, run.head)
+        if freed is None:
+            return None
+        return freed + await self._bus.finalizer.shrink_after_archiving(run.run_id)
+
+    async def _delete(self, footprint: Footprint) -> int | None:
+        run = footprint.run
+        if not await self._store.delete(run.run_id, run.head):
+            return None
+        await self._search.remove(run.run_id)  # no server may be running to see that it is gone
+        return footprint.size
 
     async def _reason_to_keep(self, action: Action, footprint: Footprint) -> str | None:
         run = footprint.run
@@ -103,22 +110,23 @@ class Retention:
             return "it has no plain log to compress"
         if not (footprint.ours or self._settings.include_other_writers):
             return "it belongs to another writer (--include-other-writers)"
-        for name in sorted(self._consumers.union(await consumer_names(self._store))):
-            if not await has_handled(self._store, name, run.run_id, run.head):
+        state = self._store.state
+        for name in sorted(self._bus.consumers.union(await consumer_names(state))):
+            if not await has_handled(state, name, run.run_id, run.head):
                 return f"{name} has yet to handle its events"
         return None
 
 
-async def keep_retaining(bus: EventBus, settings: Settings) -> None:
+async def keep_retaining(bus: EventBus, search: SearchIndex, settings: Settings) -> None:
     """On one server at a time. Two passes at once would be safe too, only wasted."""
     ages = [age / 2 for age in (settings.archive_after, settings.delete_after) if age]
     interval = min([_LONGEST_INTERVAL_SECONDS, *ages])
 
     async def work() -> None:
         while True:
-            async for step in Retention(bus.store, settings, consumers=bus.consumers).apply():
-                if step.failed and step.kept_because:
-                    bus.observer_errors.record("retention", step.kept_because, step.run_id)
+            async for result in Retention(bus, search, settings).apply():
+                if result.failed and result.kept_because:
+                    bus.observer_errors.record("retention", result.kept_because, result.run_id)
             await asyncio.sleep(interval)
 
     await lead(bus, "retention", work)

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from pydantic import BaseModel, Field
 
+from runlens_stream._support.cache import LruCache
 from runlens_stream._support.threads import Workers
 from runlens_stream.errors import NotFoundError, StaleCursorError
 from runlens_stream.events.entries import START, Entry, Position, Record
@@ -20,9 +21,10 @@ from runlens_stream.explain.facts import Facts
 from runlens_stream.explain.metrics import Metrics
 from runlens_stream.explain.plot import Plot, plot_calls
 from runlens_stream.explain.waterfall import Selection, Waterfall, Window, waterfall
-from runlens_stream.queries.runs import find_run, read_run, run_status
+from runlens_stream.queries.runs import run_status
 from runlens_stream.stores.base import EventStore, RunInfo
 from runlens_stream.stores.local.layout import is_ours
+from runlens_stream.stores.reading import find_run, read_range
 
 Answer = TypeVar("Answer")
 
@@ -60,7 +62,7 @@ class Analyst:
         self._store = store
         self._workers = workers
         self._stall_after = stall_after
-        self._folded: dict[str, _Folded] = {}  # least recently used first
+        self._folded = LruCache[str, _Folded](_KEPT_EVENTS)
 
     async def metrics(self, run_id: str) -> Metrics:
         def answer(run: RunInfo, facts: Facts) -> Metrics:
@@ -129,31 +131,28 @@ class Analyst:
         self, run_id: str, answer: Callable[[RunInfo, Facts], Answer], *, scans: bool = False
     ) -> Answer:
         """An answer that `scans` every call is made in a thread, so that streams do not wait."""
-        await find_run(self._store, run_id, whole=True)
-        folded = self._folded[run_id] = self._folded.pop(run_id, _Folded())
+        run = await find_run(self._store, run_id, whole=True)
+        folded = self._folded.get(run_id) or _Folded()
+        self._folded.put(run_id, folded, max(run.head.sequence, _KEPT_EVENTS // _KEPT_RUNS))
         async with folded.lock:
-            run = await find_run(self._store, run_id, whole=True)
             try:
-                await self._fold(run, folded)
+                run = await self._fold(run_id, folded)
             except StaleCursorError:
-                folded.facts, folded.position = Facts(), START
-                await self._fold(run := await find_run(self._store, run_id, whole=True), folded)
-            self._forget_oldest()
+                folded.facts = Facts()
+                folded.position = START
+                run = await self._fold(run_id, folded)
             if scans:
                 return await self._workers.run(answer, run, folded.facts)
             return answer(run, folded.facts)
 
-    async def _fold(self, run: RunInfo, folded: _Folded) -> None:
+    async def _fold(self, run_id: str, folded: _Folded) -> RunInfo:
+        run = await find_run(self._store, run_id, whole=True)
         # On the loop: a page folds in about a millisecond, and reading the next one yields.
-        async for entries in read_run(self._store, run, folded.position):
+        async for entries in read_range(self._store, run_id, folded.position, run.head):
             folded.add(entries)
         if folded.position != run.head:
             raise StaleCursorError
-
-    def _forget_oldest(self) -> None:
-        events = sum(folded.position.sequence for folded in self._folded.values())
-        while len(self._folded) > (1 if events > _KEPT_EVENTS else _KEPT_RUNS):
-            events -= self._folded.pop(next(iter(self._folded))).position.sequence
+        return run
 
 
 def _manifest(folder: Path, run: RunInfo, scope: Scope) -> tuple[Path, Manifest]:

@@ -3,19 +3,19 @@
 import base64
 import json
 import time
-from collections.abc import AsyncIterator
 from datetime import datetime
 from typing import NamedTuple
 
 from pydantic import BaseModel, Field
 
-from runlens_stream.errors import InvalidRequestError, RunNotFoundError, StaleCursorError
-from runlens_stream.events.entries import Entry, Position, Problem, Record
+from runlens_stream.errors import InvalidRequestError
+from runlens_stream.events.entries import Position, Problem, Record
 from runlens_stream.events.filters import TypeFilter
 from runlens_stream.events.limits import MIB
 from runlens_stream.events.model import is_run_id
 from runlens_stream.events.timestamps import format_timestamp
 from runlens_stream.stores.base import EventStore, RunInfo, RunQuery, RunStatus
+from runlens_stream.stores.reading import read_range
 
 _RESPONSE_BYTES = 32 * MIB
 _EXAMINED_A_CALL = 200_000
@@ -87,16 +87,6 @@ def view_run(run: RunInfo, stall_after: float) -> RunView:
     )
 
 
-async def find_run(store: EventStore, run_id: str, *, whole: bool = False) -> RunInfo:
-    """Raises RunNotFoundError and, if it has to be `whole`, RunCorruptError."""
-    run = await store.run(run_id)
-    if run is None:
-        raise RunNotFoundError
-    if whole and run.problems:
-        raise run.problems[0].error()
-    return run
-
-
 async def list_runs(
     store: EventStore,
     *,
@@ -141,7 +131,7 @@ async def page_events(
     examined, size = after_sequence, 0
     if after_sequence > run.head.sequence:
         return EventsPage(records, problems, examined, has_more=False)
-    async for entries in read_run(store, run, Position(after_sequence)):
+    async for entries in read_range(store, run.run_id, Position(after_sequence), run.head):
         for entry in entries:
             if isinstance(entry, Problem):
                 problems += [entry] if len(problems) < _PROBLEMS_A_CALL else []
@@ -154,19 +144,3 @@ async def page_events(
             if (len(records) == limit or spent) and examined < run.head.sequence:
                 return EventsPage(records, problems, examined, has_more=True)
     return EventsPage(records, problems, examined, has_more=False)
-
-
-async def read_run(store: EventStore, run: RunInfo, after: Position) -> AsyncIterator[list[Entry]]:
-    """The entries from `after` to where the run ended when `run` was taken, a page at a time.
-
-    Raises StaleCursorError if the log is replaced meanwhile.
-    """
-    while after.is_before(run.head):
-        page = await store.read(run.run_id, after)
-        entries = list(page.entries)
-        while entries and run.head.is_before(entries[-1].position):
-            entries.pop()
-        after = entries[-1].position if entries else after
-        if not entries or (after != run.head and not after.is_before(run.head)):
-            raise StaleCursorError
-        yield entries

@@ -6,7 +6,9 @@ from pathlib import Path
 from runlens_stream.errors import ConfigurationError
 from runlens_stream.settings.model import Settings
 from runlens_stream.stores.base import EventStore
+from runlens_stream.stores.local.search import LocalSearch
 from runlens_stream.stores.local.store import LocalEventStore
+from runlens_stream.stores.search import SearchIndex
 
 
 def open_store(settings: Settings, *, create: bool = False) -> EventStore:
@@ -36,6 +38,17 @@ def open_local_store(settings: Settings, *, create: bool = False) -> LocalEventS
         max_line_bytes=int(settings.max_line_bytes),
         keep_index=create or writable or settings.state_dir is not None,
     )
+
+
+def open_search_index(store: EventStore) -> SearchIndex:
+    """The index that lies beside the store's events."""
+    if isinstance(store, LocalEventStore):
+        return LocalSearch(store.state_dir / "search.sqlite" if store.keeps_index else None)
+    from runlens_stream.stores.postgres.search import PostgresSearch
+    from runlens_stream.stores.postgres.store import PostgresEventStore
+
+    assert isinstance(store, PostgresEventStore)
+    return PostgresSearch(store.database)
 
 
 def existing_root(settings: Settings) -> Path:

@@ -9,11 +9,9 @@ from typing import Literal, NamedTuple
 
 from runlens_stream.events.codec import Draft
 from runlens_stream.events.entries import Entry, Position, Problem
-from runlens_stream.events.filters import TypeFilter
 from runlens_stream.events.limits import KIB
 from runlens_stream.events.model import ObservabilityEvent
 from runlens_stream.explain.summary import RunSummary
-from runlens_stream.explain.words import Phrase
 
 PAGE_BYTES = 64 * KIB
 
@@ -62,7 +60,7 @@ class Change(NamedTuple):
 
 
 class JournalRow(NamedTuple):
-    """A stretch of one run, at its place in the order of all runs."""
+    """A range of one run, at its place in the order of all runs."""
 
     number: int
     stamp: int  # random, so that a cursor from another journal is told apart
@@ -131,63 +129,12 @@ class StateStore(ABC):
         """
 
 
-class SearchRow(NamedTuple):
-    sequence: int
-    microseconds: int  # its timestamp, since 1970
-    event_type: str
-    words: str  # as `explain.words` makes them
-    encoded: bytes
-
-
-class SearchUpdate(NamedTuple):
-    """Moves a run's indexed position. Ignored unless the index still stands at `before`."""
-
-    run_id: str
-    before: Position
-    end: Position
-    rows: Sequence[SearchRow]
-
-
-class SearchQuery(NamedTuple):
-    phrases: Sequence[Phrase]  # all must occur
-    run_id: str | None
-    types: TypeFilter
-    since: int  # microseconds, included
-    until: int  # excluded
-    below: tuple[int, int] | None  # the `place` of the last hit so far
-    limit: int
-
-
-class SearchHit(NamedTuple):
-    place: tuple[int, int]
-    encoded: bytes
-
-
-class SearchIndex(ABC):
-    """Words to events. Rebuildable, and filled from above by `search.Searcher`."""
-
-    @abstractmethod
-    async def positions(self, run_ids: Sequence[str] | None = None) -> dict[str, Position]: ...
-
-    @abstractmethod
-    async def add(self, updates: Sequence[SearchUpdate]) -> None: ...
-
-    @abstractmethod
-    async def remove(self, run_id: str) -> None: ...
-
-    @abstractmethod
-    async def find(self, query: SearchQuery) -> list[SearchHit]:
-        """Newest first, by timestamp."""
-
-
 class EventStore(ABC):
     """Runs and their events. One event loop uses a store; no method blocks it."""
 
     state: StateStore
-    search: SearchIndex
 
     def __init__(self) -> None:
-        self.reads = 0  # calls of `read`, which tell background work to stand aside
         self._listeners: tuple[Callable[[Change], None], ...] = ()
 
     def add_listener(self, listener: Callable[[Change], None]) -> None:
@@ -201,27 +148,21 @@ class EventStore(ABC):
         for listener in self._listeners:
             listener(change)
 
-    async def open(self) -> None:  # noqa: B027 - not every store needs it
-        """Take up what a crash left undone. Other methods work without this."""
-
-    async def write_derived_files(self) -> None:  # noqa: B027 - not every store needs it
-        """Return once the runs finished so far have their metrics, views and manifest."""
-
     @abstractmethod
     def append(
         self, run_id: str, drafts: Sequence[Draft]
     ) -> asyncio.Future[list[ObservabilityEvent]]:
         """Store all of the drafts or none, in the order of the calls, and announce them.
 
-        A known `event_id` gives the stored event, or EventConflictError. Cancelling the future
-        does not cancel the append.
+        Only the bus calls this. A known `event_id` gives the stored event, or EventConflictError.
+        Cancelling the future does not cancel the append.
         """
 
     @abstractmethod
     async def read(self, run_id: str, after: Position) -> Page:
         """The entries that follow `after`. An unknown run reads as empty.
 
-        Raises StaleCursorError if the log does not pass through `after`.
+        Raises StaleCursorError if the log does not pass through `after`, and RunUnreadableError.
         """
 
     @abstractmethod
@@ -244,7 +185,7 @@ class EventStore(ABC):
 
     @abstractmethod
     async def journal(self, first: int, limit: int) -> list[JournalRow]:
-        """Rows from number `first` on, in an order that no later commit changes."""
+        """Rows from number `first` on. Numbers are consecutive, but for what `tidy` removed."""
 
     @abstractmethod
     async def watch(self) -> None:
@@ -264,7 +205,11 @@ class EventStore(ABC):
 
     @abstractmethod
     async def tidy(self) -> None:
-        """Clear away what earlier deletions left, such as the journal's oldest rows."""
+        """Clear away what earlier deletions left.
+
+        That includes deleted runs' journal rows, wherever they are. The last of several in a row
+        stays, since a cursor at it has missed nothing.
+        """
 
     @abstractmethod
     def run_dir(self, run_id: str) -> Path:

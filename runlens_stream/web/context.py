@@ -9,10 +9,12 @@ from runlens_stream.bus.event_bus import EventBus
 from runlens_stream.errors import TooManySubscribersError
 from runlens_stream.events.limits import Limits
 from runlens_stream.integrations.server import Integrations
+from runlens_stream.jobs.indexing import Indexer
 from runlens_stream.jobs.retention import keep_retaining
 from runlens_stream.queries.analysis import Analyst
 from runlens_stream.queries.search import Searcher
 from runlens_stream.settings.model import Settings
+from runlens_stream.settings.opening import open_search_index
 from runlens_stream.web.credentials import Credentials
 
 if TYPE_CHECKING:
@@ -30,10 +32,12 @@ class Context:
         self.bus = bus
         self.store = bus.store
         self.settings = settings
-        self.credentials = Credentials(settings, bus.store.state)
+        self.credentials = Credentials(settings, self.store.state)
         self.workers = Workers("runlens-web", limit=4)
-        self.analyst = Analyst(bus.store, self.workers, settings.stall_after)
-        self.searcher = Searcher(bus.store, self.workers)
+        self.analyst = Analyst(self.store, self.workers, settings.stall_after)
+        self._search_index = open_search_index(self.store)
+        self._indexer = Indexer(self.store, self._search_index, bus.observer_errors)
+        self.searcher = Searcher(self.store, self._search_index, self._indexer.catch_up_for)
         self.integrations = Integrations(bus, settings)
         self._alerts = _alert_service(bus, settings) if settings.alert_rules else None
         self.limits = settings.limits if settings.limits != Limits() else bus.limits
@@ -48,7 +52,7 @@ class Context:
         async with self._starting:
             if not self.started:
                 services = self._make_services()  # before watching, so that they miss nothing
-                await self.store.open()
+                self.bus.start()
                 await self.store.watch()
                 for service in services:
                     self._services.adopt(self.bus.background.start(service()))
@@ -59,12 +63,20 @@ class Context:
 
     def _make_services(self) -> list[Service]:
         """What runs in the background until the app stops or the bus closes."""
-        services: list[Service] = [lambda: self.searcher.keep_up(self.bus.observer_errors)]
+        services: list[Service] = [self._keep_indexing]
         if self._alerts:
             services.append(self._alerts.run)
         if self.settings.has_retention:
-            services.append(lambda: keep_retaining(self.bus, self.settings))
+            services.append(lambda: keep_retaining(self.bus, self._search_index, self.settings))
         return [*services, *self.integrations.make_services()]
+
+    async def _keep_indexing(self) -> None:
+        self._indexer.start()
+        try:
+            await asyncio.Future()
+        finally:
+            await self._indexer.close()
+            await self._search_index.close()
 
     async def stop(self) -> None:
         self.started = False

@@ -11,7 +11,8 @@ from runlens_stream.errors import InvalidEventError, LimitExceededError
 from runlens_stream.events.codec import Draft, TooDeepError, parse_json
 from runlens_stream.events.limits import KIB
 from runlens_stream.events.model import ObservabilityEvent
-from runlens_stream.queries.runs import ProblemView, find_run, page_events
+from runlens_stream.queries.runs import ProblemView, page_events
+from runlens_stream.stores.reading import find_run
 from runlens_stream.web.context import Context
 from runlens_stream.web.endpoints import (
     JSON,
@@ -87,7 +88,7 @@ async def publish_events(context: Context, request: Request, query: PublishQuery
         )
 
     drafts = draft() if len(body) <= _INLINE_BYTES else await context.workers.run(draft)
-    events = await context.store.append(run_id, drafts) if drafts else []
+    events = await context.bus.publish_drafts(run_id, drafts)
     receipts = [{"event_id": event.event_id, "sequence": event.sequence} for event in events]
     return json_response({"run_id": run_id, "events": receipts}, 201)
 

@@ -13,12 +13,13 @@ from runlens_stream.explain.metrics import Metrics
 from runlens_stream.explain.plot import Plot
 from runlens_stream.explain.waterfall import Selection, Waterfall, Window
 from runlens_stream.queries.analysis import SpanPage
-from runlens_stream.queries.runs import find_run, page_events
+from runlens_stream.queries.runs import page_events
+from runlens_stream.stores.reading import find_run
 from runlens_stream.web.context import Context
 from runlens_stream.web.endpoints import Count, Endpoint, NoQuery, TypesQuery, events_response
 from runlens_stream.web.events import PageQuery
 
-_SEARCH_PATIENCE_SECONDS = 2
+_SEARCH_CATCH_UP_SECONDS = 2
 
 
 class TraceQuery(PageQuery):
@@ -130,7 +131,7 @@ async def search(context: Context, _: Request, query: SearchQuery) -> Response:
     found = await context.searcher.search(
         **query.model_dump(exclude={"event_type"}),
         types=query.types,
-        patience=_SEARCH_PATIENCE_SECONDS,
+        catch_up_seconds=_SEARCH_CATCH_UP_SECONDS,
     )
     return events_response(found.events, next_cursor=found.next_cursor, indexing=found.indexing)
 

@@ -6,7 +6,7 @@ from pydantic import BaseModel
 from starlette.requests import Request
 from starlette.responses import Response
 
-from runlens_stream.bus.observers import ObserverError
+from runlens_stream.bus.observer_errors import ObserverError
 from runlens_stream.web.context import Context
 from runlens_stream.web.endpoints import Endpoint, NoQuery
 

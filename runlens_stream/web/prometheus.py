@@ -31,7 +31,7 @@ class _BusCollector(Collector):
             yield CounterMetricFamily(f"runlens_{name}", meaning, value=count)
         for name, meaning, level in (
             ("subscribers", "Open subscriptions.", stats.subscribers),
-            ("lagging_subscribers", "Those replaying or slow.", stats.subscribers - stats.parked),
+            ("lagging_subscribers", "Those replaying or slow.", stats.subscribers - stats.live),
             ("delivery_lag_seconds", "From the latest change to its last send.", stats.lag_seconds),
             ("tasks", "Tasks on the event loop.", len(asyncio.all_tasks())),
         ):

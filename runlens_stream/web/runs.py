@@ -3,8 +3,9 @@
 from pydantic import BaseModel, Field
 from starlette.requests import Request
 
-from runlens_stream.queries.runs import RunsPage, RunView, find_run, list_runs, view_run
+from runlens_stream.queries.runs import RunsPage, RunView, list_runs, view_run
 from runlens_stream.stores.base import RunStatus
+from runlens_stream.stores.reading import find_run
 from runlens_stream.web.context import Context
 from runlens_stream.web.endpoints import Endpoint, NoQuery
 

@@ -11,7 +11,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from runlens_stream.bus.streams.batch import Batch
-from runlens_stream.bus.streams.hub import Subscription
+from runlens_stream.bus.streams.subscription import Subscription
 from runlens_stream.errors import RunLensError, StoreUnavailableError, TooManySubscribersError
 from runlens_stream.events.entries import Record
 from runlens_stream.events.model import ALL_RUNS, check_run_id
@@ -22,8 +22,8 @@ from runlens_stream.web.errors import RETRY_SECONDS, error_response
 from runlens_stream.web.streaming import (
     StreamQuery,
     close_on_expiry,
+    direct_writer,
     give_up,
-    make_outlet,
     open_subscription,
 )
 
@@ -75,7 +75,7 @@ class SseStream(EventSourceResponse):
     async def _frames(self, scope: Scope, named: bool) -> AsyncGenerator[bytes, None]:
         yield b"retry: 1000\n\n"
         encode = _encode_named if named else _encode_unnamed
-        batches = self._subscription.batches(make_outlet(scope, encode))
+        batches = self._subscription.batches(direct_writer(scope, encode))
         try:
             async for batch in batches:
                 yield batch.encoded(encode)[0]

@@ -9,8 +9,8 @@ from pydantic import Field
 from starlette.types import Scope
 
 from runlens_stream.bus.streams.batch import Batch
-from runlens_stream.bus.streams.feed import NO_OUTLET, Outlet
-from runlens_stream.bus.streams.hub import StreamRequest, Subscription
+from runlens_stream.bus.streams.feed import NO_DIRECT_WRITER, DirectWriter
+from runlens_stream.bus.streams.subscription import StreamRequest, Subscription
 from runlens_stream.web.access import GRANT
 from runlens_stream.web.context import Context
 from runlens_stream.web.credentials import EVERYTHING, Grant
@@ -51,10 +51,10 @@ def close_on_expiry(scope: Scope, close: Callable[[], object]) -> asyncio.TimerH
     return asyncio.get_running_loop().call_later(grant.expires - time.time(), close)
 
 
-def make_outlet(scope: Scope, encode: Encoder) -> Outlet:
+def direct_writer(scope: Scope, encode: Encoder) -> DirectWriter:
     """A way for the feed to write to this socket itself, where the server offers one."""
     socket = direct_socket(scope)
-    return (_framing(socket.frame, encode), socket.write_now) if socket else NO_OUTLET
+    return (_framing(socket.frame, encode), socket.write_now) if socket else NO_DIRECT_WRITER
 
 
 @lru_cache(maxsize=256)

@@ -11,7 +11,7 @@ from starlette.types import Receive, Scope, Send
 from starlette.websockets import WebSocket, WebSocketDisconnect, WebSocketState
 
 from runlens_stream.bus.streams.batch import Batch
-from runlens_stream.bus.streams.hub import Subscription
+from runlens_stream.bus.streams.subscription import Subscription
 from runlens_stream.errors import InvalidRequestError, RunLensError, TooManySubscribersError
 from runlens_stream.events.codec import parse_json
 from runlens_stream.events.entries import Record
@@ -22,8 +22,8 @@ from runlens_stream.web.streaming import (
     Encoder,
     StreamQuery,
     close_on_expiry,
+    direct_writer,
     give_up,
-    make_outlet,
     open_subscription,
 )
 
@@ -153,7 +153,7 @@ class Socket:
 
     async def _relay(self, subscription_id: str, subscription: Subscription) -> None:
         scope, encode = self._websocket.scope, _encoder(subscription_id)
-        batches = subscription.batches(make_outlet(scope, encode))
+        batches = subscription.batches(direct_writer(scope, encode))
         expiry = close_on_expiry(scope, subscription.close)
         try:
             ended = False

@@ -5,6 +5,7 @@ from pydantic_core import to_json
 
 from runlens_stream.alerts.engine import Engine
 from runlens_stream.alerts.memory import RUN_MEMORY, RunMemory
+from runlens_stream.alerts.recovering import RecoveryFold
 from runlens_stream.events.entries import Record
 from runlens_stream.events.timestamps import format_timestamp
 from runlens_stream.settings.alert_rules import AlertRule
@@ -14,16 +15,15 @@ from tests.support.logs import FAILURE, event
 def fire(steps, *, catching_up=False, until=10_000, **rule):
     """`steps` are (second, type, data). The memory is stored and loaded again between them."""
     engine = Engine([AlertRule(name="rule", command=["true"], **rule)])
-    memory, firings = RunMemory(), []
+    memory, recoveries, firings = RunMemory(), RecoveryFold(engine.is_held), []
     for sequence, (second, event_type, data) in enumerate(steps, 1):
-        fields = event(
-            sequence, event_type, data, timestamp=format_timestamp(second), parent_event_id=None
-        )
+        fields = event(sequence, event_type, data, timestamp=format_timestamp(second))
+        fields |= {"parent_event_id": None, "duration_ms": None}
+        records = [Record(sequence, 0, event_type, to_json(fields))]
         now = 5000 if catching_up else second
         firings += engine.on_time(memory, now)
-        firings += engine.on_records(
-            memory, [Record(sequence, 0, event_type, to_json(fields))], now
-        )
+        firings += engine.on_records(memory, records, now)
+        engine.on_recoveries(memory, recoveries.add(records))
         memory = RUN_MEMORY.validate_json(RUN_MEMORY.dump_json(memory))
     return firings + engine.on_time(memory, until)
 

@@ -2,6 +2,7 @@ import asyncio
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -9,7 +10,7 @@ import runlens_stream
 from runlens_stream import EventBus, LocalEventStore
 from tests.support.logs import FAILURE, append, line, notes, stored
 from tests.support.servers import environment
-from tests.support.waiting import eventually, numbers, soon, take
+from tests.support.waiting import PATIENCE, eventually, numbers, soon, take
 
 
 async def test_observers_hear_matching_events_in_order_after_they_are_stored(bus, root):
@@ -130,6 +131,48 @@ async def test_a_removed_observer_hears_no_more(bus):
     assert len(heard) == 1
 
 
+@pytest.mark.parametrize(
+    "through", [lambda call: call, asyncio.create_task], ids=["itself", "task"]
+)
+async def test_an_observer_that_removes_itself_finishes_its_call_and_gets_no_other(bus, through):
+    finished = []
+
+    async def once(event):
+        await through(bus.remove_observer(once))
+        await bus.drain()
+        await bus.publish("other", "note")
+        finished.append(event.sequence)
+
+    bus.add_observer(once)
+    await bus.publish_batch("run", notes(3))
+    await bus.publish("run", "note")
+    await bus.drain(PATIENCE)
+    assert (finished, bus.observer_errors) == ([1], [])
+
+
+async def test_removing_an_observer_from_outside_cancels_its_call(bus):
+    began, ended = asyncio.Event(), []
+
+    async def hang(_):
+        began.set()
+        try:
+            await asyncio.Future()
+        finally:
+            ended.append(True)
+
+    bus.add_observer(hang)
+    await bus.publish("run", "note")
+    await soon(began.wait())
+    await bus.remove_observer(hang)
+    assert ended == [True]
+
+
+def test_only_the_bus_appends_to_a_store():
+    package = Path(runlens_stream.__file__).parent
+    callers = [path.name for path in package.rglob("*.py") if "store.append" in path.read_text()]
+    assert callers == ["event_bus.py"]
+
+
 async def test_subscribe_replays_follows_and_ends_with_the_run(any_bus):
     await any_bus.publish_batch("run", [{"event_type": t} for t in ("x.a", "note", "x.b")])
     events = any_bus.subscribe("run", after_sequence=1, event_type="x.*")
@@ -144,7 +187,7 @@ async def test_subscribe_logs_damage_and_ends_when_the_bus_closes(bus, root, cap
     events = bus.subscribe("run")
     await take(events, 2)
     waiting = asyncio.ensure_future(anext(events, None))
-    await eventually(lambda: bus.streams.stats.parked)
+    await eventually(lambda: bus.streams.stats.live)
     await bus.close()
     assert await soon(waiting) is None
     assert "sequence 2 is missing" in caplog.text

@@ -47,6 +47,13 @@ def test_the_table_of_layers_is_the_import_contract():
     assert [" | ".join(re.findall(r"\w+", row)) for row in rows] == contract["layers"]
 
 
+def test_the_architecture_names_files_that_exist():
+    named = re.findall(r"`(\w+/[\w/]+\.py)`", (PROJECT / "docs/architecture.md").read_text())
+    assert (
+        named and [name for name in named if not (PROJECT / "runlens_stream" / name).exists()] == []
+    )
+
+
 def test_every_setting_is_described():
     page = (PROJECT / "docs/configuration.md").read_text()
     assert [name for name in Settings.model_fields if f"`{name}`" not in page] == ["config"]

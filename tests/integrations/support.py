@@ -8,7 +8,8 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from runlens_stream import aggregate_metrics
 from runlens_stream.events.filters import TypeFilter
-from runlens_stream.queries.runs import find_run, page_events
+from runlens_stream.queries.runs import page_events
+from runlens_stream.stores.reading import find_run
 from tests.support.logs import stored
 from tests.support.servers import environment
 from tests.support.waiting import PATIENCE

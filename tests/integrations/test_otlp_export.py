@@ -58,7 +58,7 @@ async def test_spans_have_parents_status_and_usage_across_a_restart(
         await collector.until(1)
         head = (await bus.store.run("run")).head
 
-        await eventually(lambda: has_handled(bus.store, "otlp-export", "run", head))
+        await eventually(lambda: has_handled(bus.store.state, "otlp-export", "run", head))
     await bus.publish("run", "tool.failed", FAILURE, parent_event_id="t")
     await bus.publish("run", "run.failed", {"error_message": "gave up"})
     async with serving(await new_bus(), otlp_endpoint=f"{collector.url}/v1/traces"):

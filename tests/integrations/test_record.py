@@ -1,5 +1,6 @@
 import asyncio
 import errno
+import textwrap
 import threading
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import pytest
 from runlens_stream import record
 from runlens_stream.integrations.recording import outbox
 from runlens_stream.stores.local import writer
-from tests.integrations.support import counts, holds, of_type, run_python, runs_in, types
+from tests.integrations.support import counts, events_of, holds, of_type, run_python, runs_in, types
 from tests.support.logs import append, line, stored
 from tests.support.waiting import PATIENCE, numbers
 
@@ -116,7 +117,7 @@ def test_a_run_that_cannot_be_written_does_not_raise(root, run_id, cause):
 
 def test_a_full_buffer_makes_the_agent_wait_and_loses_nothing(root, monkeypatch):
     monkeypatch.setattr(outbox, "RUN_BYTES", 4000)
-    monkeypatch.setattr(outbox, "PATIENCE_SECONDS", PATIENCE)
+    monkeypatch.setattr(outbox, "STALL_SECONDS", PATIENCE)
     batches, write = [], writer.LogWriter._write
     monkeypatch.setattr(
         writer.LogWriter, "_write", lambda log, new: batches.append(len(new)) or write(log, new)
@@ -138,12 +139,12 @@ def test_the_agent_goes_on_without_the_disk_and_the_loss_is_counted(root, monkey
 
     monkeypatch.setattr(writer, "_sync_data", sync)
     monkeypatch.setattr(outbox, "RUN_BYTES", 4000)
-    monkeypatch.setattr(outbox, "PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr(outbox, "STALL_SECONDS", 0.1)
     with record("run", root=root) as run:
         for number in numbers(1, 100):
             run.emit("note", {"n": number})
         assert any("dropped" in error.error for error in run.observer_errors)
-        monkeypatch.setattr(outbox, "PATIENCE_SECONDS", PATIENCE)
+        monkeypatch.setattr(outbox, "STALL_SECONDS", PATIENCE)
         is_back.set()
     *events, dropped, ending = stored(root)
     kept = [event["data"]["n"] for event in of_type(events, "note")]
@@ -167,6 +168,51 @@ def test_exit_flushes_even_what_a_later_exit_handler_emits(root):
     assert (done.returncode, done.stderr) == (0, "")
     assert types(stored(root))[2:] == ["note"] * 3000 + ["run.completed"]
     assert Path(root, "run/runtime/metrics.json").exists()
+
+
+NO_MORE_THREADS = """
+import threading
+def refuse(_):
+    raise RuntimeError("can't create new thread at interpreter shutdown")
+def main_has_returned():  # as Python 3.12.1 has it
+    threading.Thread.start = refuse
+"""
+SHORT_PROGRAMS = {
+    "ends at once": """
+        run = record().__enter__()
+        atexit.register(run.emit, "run.completed")
+        main_has_returned()
+    """,
+    "records in an exit handler": """
+        main_has_returned()
+        @atexit.register
+        def report():
+            with record():
+                pass
+    """,
+    "records from a loop of its own": """
+        async def agent():
+            with record():
+                pass
+        main_has_returned()
+        atexit.register(lambda: asyncio.new_event_loop().run_until_complete(agent()))
+    """,
+}
+
+
+@pytest.mark.parametrize("program", SHORT_PROGRAMS)
+async def test_a_short_program_needs_no_thread_started_at_exit(bus, url, tmp_path, program):
+    by_name = url.replace("127.0.0.1", "localhost")  # resolving a name takes a thread too
+    code = (
+        f"import asyncio, atexit, runlens_stream\n{NO_MORE_THREADS}\n"
+        f"record = lambda: runlens_stream.record('run', root='own', url='{by_name}')\n"
+        + textwrap.dedent(SHORT_PROGRAMS[program])
+    )
+    done = await asyncio.to_thread(run_python, code, tmp_path)
+    assert (done.returncode, done.stderr) == (0, "")
+    expected = ["run.created", "run.started", "run.completed"]
+    assert types(stored(tmp_path / "own")) == types(await events_of(bus, "run")) == expected
+    assert (tmp_path / "own/run/runtime/metrics.json").exists()
 
 
 def test_forked_children_write_their_own_events_and_none_of_the_parents(root):

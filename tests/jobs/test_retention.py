@@ -9,6 +9,7 @@ import pytest
 
 from runlens_stream import EventBus, LocalEventStore, Settings
 from runlens_stream.jobs.retention import Retention
+from runlens_stream.settings.opening import open_search_index
 from tests.stores.test_contract import everything
 from tests.support.clients import http_client, story
 from tests.support.logs import FAILURE, append, line, log_path, notes
@@ -25,8 +26,12 @@ async def finished_run(bus, run_id="run", count=500):
 
 
 async def apply(bus, **settings):
-    steps = Retention(bus.store, Settings(**settings)).apply()
-    return [(step.run_id, step.kept_because or step.action) async for step in steps]
+    search = open_search_index(bus.store)
+    try:
+        results = Retention(bus, search, Settings(**settings)).apply()
+        return [(result.run_id, result.kept_because or result.action) async for result in results]
+    finally:
+        await search.close()
 
 
 async def test_nothing_happens_by_default_and_only_to_finished_runs_when_set(any_bus):

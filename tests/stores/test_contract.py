@@ -7,15 +7,19 @@ import pytest
 from runlens_stream import EventConflictError, InvalidEventError, StoreUnavailableError
 from runlens_stream.errors import StaleCursorError
 from runlens_stream.events.entries import START, Position
-from runlens_stream.queries.runs import read_run
 from runlens_stream.stores.base import RunQuery
+from runlens_stream.stores.reading import read_range
 from tests.support.logs import notes
 from tests.support.waiting import eventually, numbers, soon
 
 
 async def everything(store, run_id="run"):
     run = await store.run(run_id)
-    return [entry async for entries in read_run(store, run, START) for entry in entries]
+    return [
+        entry
+        async for entries in read_range(store, run.run_id, START, run.head)
+        for entry in entries
+    ]
 
 
 async def test_sequences_go_on_after_reopening(new_bus):

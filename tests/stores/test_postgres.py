@@ -198,7 +198,7 @@ async def test_the_sweep_covers_for_lost_notifications(database_url, monkeypatch
         EventBus(PostgresEventStore(database_url)) as reader,
     ):
         events = asyncio.ensure_future(take(reader.subscribe("run"), 1))
-        await eventually(lambda: reader.streams.stats.parked)
+        await eventually(lambda: reader.streams.stats.live)
         await writer.publish("run", "note")
         assert (await events)[0].sequence == 1
 

@@ -4,8 +4,7 @@ import asyncio
 from collections.abc import Callable, Coroutine, Hashable
 from typing import Any, Generic, TypeVar
 
-from runlens_stream._support.tasks import Tasks
-from runlens_stream._support.threads import settle
+from runlens_stream._support.tasks import Tasks, settle
 
 Value = TypeVar("Value")
 

@@ -1,13 +1,16 @@
 """The two orders that can be followed: one run's log, and the journal of all runs."""
 
+import contextlib
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple, Protocol, TypeVar
 
-from runlens_stream.bus.streams.batch import Item, Notice, NoticeType, as_item
+from runlens_stream.bus.follower import Gap, read_or_skip
+from runlens_stream.bus.streams.batch import Item, Notice, as_item
 from runlens_stream.bus.streams.pages import Pages
-from runlens_stream.errors import InvalidRequestError, StaleCursorError
+from runlens_stream.errors import InvalidRequestError, StaleCursorError, StorageError
 from runlens_stream.events.entries import START, Position, Record, entry_size
+from runlens_stream.events.model import ALL_RUNS
 from runlens_stream.stores.base import PAGE_BYTES, EventStore, JournalRow, Page
 
 Cursor = TypeVar("Cursor", bound=Hashable)
@@ -16,10 +19,10 @@ _JOURNAL_CURSOR = re.compile(r"j([0-9]{1,16})-([0-9a-f]{1,8})-(.+)")
 _ROWS_A_READ = 256
 
 
-class Stretch(NamedTuple):
+class ItemPage(NamedTuple):
     """About a page of items, not filtered yet."""
 
-    items: list[Item]
+    items: Sequence[Item]
     end: Hashable
     more: bool
     finished: bool = False
@@ -35,10 +38,10 @@ class Source(Protocol[Cursor]):
     def generation(self) -> Hashable:
         """Changes when what was read before no longer holds."""
 
-    def recall(self, after: Cursor) -> Stretch | None:
+    def recall(self, after: Cursor) -> ItemPage | None:
         """`read`, if it takes no waiting."""
 
-    async def read(self, after: Cursor) -> Stretch:
+    async def read(self, after: Cursor) -> ItemPage:
         """Raises StaleCursorError."""
 
     async def restart(self) -> Cursor:
@@ -55,19 +58,19 @@ class RunSource:
     def generation(self) -> Hashable:
         return self._pages.generation(self._run_id)
 
-    def recall(self, after: Position) -> Stretch | None:
+    def recall(self, after: Position) -> ItemPage | None:
         page = self._pages.recall(self._run_id, after)
-        return page and self._stretch(page)
+        return page and self._as_items(page)
 
-    async def read(self, after: Position) -> Stretch:
-        return self._stretch(await self._pages.read(self._run_id, after))
+    async def read(self, after: Position) -> ItemPage:
+        return self._as_items(await self._pages.read(self._run_id, after))
 
     async def restart(self) -> Position:
         return START
 
-    def _stretch(self, page: Page) -> Stretch:
+    def _as_items(self, page: Page) -> ItemPage:
         items = [(str(entry.position), as_item(self._run_id, entry)) for entry in page.entries]
-        return Stretch(items, page.end, page.more, page.finished)
+        return ItemPage(items, page.end, page.more, page.finished)
 
 
 class JournalCursor(NamedTuple):
@@ -111,41 +114,66 @@ class JournalSource:
         row = await self._store.journal_head()
         return JournalCursor.at(row, row.end)
 
-    async def read(self, after: JournalCursor) -> Stretch:
+    async def read(self, after: JournalCursor) -> ItemPage:
         rows = await self._store.journal(after.number, _ROWS_A_READ)
-        if not rows or rows[0][:2] != after[:2] or rows[0].end.is_before(after.position):
-            raise StaleCursorError
-        items: list[Item] = []
-        size = 0
+        await self._check_cursor(after, rows)
+        page = _JournalPage(after)
         for row in rows:
             if row.number != after.number:
-                after = JournalCursor.at(row, row.before)
-                if row.replaced:
-                    await self._store.run(row.run_id)  # so that memory forgets the old log too
-                    items.append(
-                        _notice(after, "stream.reset", row, "the run's log was replaced or removed")
-                    )
-            while after.position.is_before(row.end):
-                if size >= PAGE_BYTES:
-                    return Stretch(items, after, more=True)
-                try:
-                    entries = await self._pages.toward(row.run_id, after.position, row.end)
-                except StaleCursorError:
-                    lost = f"events {after.position.sequence + 1} to {row.end.sequence} are gone"
-                    after = JournalCursor.at(row, row.end)
-                    items.append(
-                        _notice(
-                            after, "stream.problem", row, f"{lost}: the log was replaced or removed"
-                        )
-                    )
-                    break
-                for entry in entries:
-                    after = JournalCursor.at(row, entry.position)
-                    items.append((str(after), as_item(row.run_id, entry)))
-                    size += entry_size(entry)
-        return Stretch(items, after, more=len(rows) == _ROWS_A_READ)
+                await self._enter(page, row)
+            while page.cursor.position.is_before(row.end):
+                if page.size >= PAGE_BYTES:
+                    return ItemPage(page.items, page.cursor, more=True)
+                await self._read_on(page, row)
+        return ItemPage(page.items, page.cursor, more=len(rows) == _ROWS_A_READ)
+
+    async def _check_cursor(self, after: JournalCursor, rows: list[JournalRow]) -> None:
+        """Raise StaleCursorError unless it is in this journal, if only between surviving rows."""
+        if not rows:
+            raise StaleCursorError
+        row = rows[0]
+        if row.number != after.number:
+            (first,) = await self._store.journal(0, 1)
+            if first.number > after.number:
+                raise StaleCursorError
+        elif row.stamp != after.stamp or row.end.is_before(after.position):
+            raise StaleCursorError
+
+    async def _enter(self, page: "_JournalPage", row: JournalRow) -> None:
+        """Move to the start of the next row, and say what lies before its events."""
+        has_skipped_rows = row.number > page.cursor.number + 1
+        start = JournalCursor.at(row, row.before)
+        if has_skipped_rows:
+            page.add(start, _gap(ALL_RUNS, "events of runs that were deleted are gone"))
+        if row.replaced:
+            with contextlib.suppress(StorageError):  # reading it will tell
+                await self._store.run(row.run_id)  # so that memory forgets the old log too
+            reason = "the run's log was replaced or removed"
+            page.add(start, Notice("stream.reset", {"run_id": row.run_id, "reason": reason}))
+        page.cursor = start
+
+    async def _read_on(self, page: "_JournalPage", row: JournalRow) -> None:
+        entries = await read_or_skip(self._pages, row.run_id, page.cursor.position, row.end)
+        if isinstance(entries, Gap):
+            page.add(JournalCursor.at(row, row.end), _gap(row.run_id, entries.reason))
+            return
+        for entry in entries:
+            page.add(JournalCursor.at(row, entry.position), as_item(row.run_id, entry))
+            page.size += entry_size(entry)
 
 
-def _notice(cursor: JournalCursor, kind: NoticeType, row: JournalRow, reason: str) -> Item:
-    details = {"line": None} if kind == "stream.problem" else {}
-    return str(cursor), Notice(kind, {"run_id": row.run_id, **details, "reason": reason})
+class _JournalPage:
+    """A page of the all-runs stream, while it is being put together."""
+
+    def __init__(self, cursor: JournalCursor) -> None:
+        self.cursor = cursor
+        self.items: list[Item] = []
+        self.size = 0
+
+    def add(self, cursor: JournalCursor, item: Record | Notice) -> None:
+        self.cursor = cursor
+        self.items.append((str(cursor), item))
+
+
+def _gap(run_id: str, reason: str) -> Notice:
+    return Notice("stream.problem", {"run_id": run_id, "line": None, "reason": reason})

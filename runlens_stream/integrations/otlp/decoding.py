@@ -10,7 +10,7 @@ from typing_extensions import TypedDict
 
 from runlens_stream.errors import InvalidEventError, InvalidRequestError, MissingExtraError
 from runlens_stream.events.codec import describe_validation_error, parse_json
-from runlens_stream.integrations.spans import Span
+from runlens_stream.integrations.spans import SpanData
 
 PROTOBUF = "application/x-protobuf"
 
@@ -24,14 +24,14 @@ class Received(NamedTuple):
     trace_id: str
     parent_id: str | None
     parent_is_remote: bool
-    span: Span
+    span: SpanData
 
     @property
     def has_valid_ids(self) -> bool:
         return bool(_TRACE_ID.fullmatch(self.trace_id) and _SPAN_ID.fullmatch(self.span.id))
 
 
-def _received(trace_id: str, parent_id: str, flags: int, span: Span) -> Received:
+def _received(trace_id: str, parent_id: str, flags: int, span: SpanData) -> Received:
     parent = parent_id if _SPAN_ID.fullmatch(parent_id) else None
     return Received(trace_id, parent, bool(flags & _PARENT_IS_REMOTE), span)
 
@@ -63,7 +63,7 @@ def read_protobuf(body: bytes) -> Iterator[Received]:
     for scoped in (scoped for part in request.resource_spans for scoped in part.scope_spans):
         scope = scoped.scope.name
         for span in scoped.spans:
-            parts = Span(
+            parts = SpanData(
                 span.span_id.hex(),
                 span.name,
                 scope,
@@ -189,7 +189,7 @@ def json_reply(refusal: Refusal | None) -> dict[str, Any]:
 
 def _json_span(span: _Span, scope: str) -> Received:
     status = span.get("status") or {}
-    parts = Span(
+    parts = SpanData(
         (span.get("spanId") or "").lower(),
         span.get("name") or "",
         scope,

@@ -14,8 +14,8 @@ from typing import Any, Literal
 from pydantic import TypeAdapter
 from pydantic_core import from_json, to_json
 
-from runlens_stream._support.tasks import wait_until
-from runlens_stream._support.threads import Workers, settle
+from runlens_stream._support.tasks import settle, wait_until
+from runlens_stream._support.threads import Workers
 from runlens_stream.bus.event_bus import EventBus
 from runlens_stream.errors import RunLensError, StorageError, StoreUnavailableError
 from runlens_stream.events.codec import Draft
@@ -34,9 +34,9 @@ _PAGE = 64
 _POLL_SECONDS = 0.5  # for deadlines, and for what other servers took in
 # A sender of a few traces finds its runs published on return; a bulk sender is not held up.
 _FEW_TRACES = 8
-_PUBLISH_PATIENCE_SECONDS = 2
+_PUBLISH_WAIT_SECONDS = 2
 
-_PARCEL = TypeAdapter(tuple[Literal[1], list[Node]])
+_INBOX_ENTRY = TypeAdapter(tuple[Literal[1], list[Node]])
 _TRACE = TypeAdapter(Trace)
 
 
@@ -52,12 +52,12 @@ class Intake:
         self, read: Callable[[], Iterable[Received]], content: ContentPolicy
     ) -> Refusal | None:
         """Return once the spans are stored."""
-        parcels, refusal = await self._workers.run(_pack, read, content)
-        await self._state.commit(parcels)
+        entries, refusal = await self._workers.run(_pack, read, content)
+        await self._state.commit(entries)
         self._news.set()
-        if self._waiters is not None and 0 < len(parcels) <= _FEW_TRACES:
+        if self._waiters is not None and 0 < len(entries) <= _FEW_TRACES:
             self._waiters.append(published := asyncio.get_running_loop().create_future())
-            await asyncio.wait([published], timeout=_PUBLISH_PATIENCE_SECONDS)
+            await asyncio.wait([published], timeout=_PUBLISH_WAIT_SECONDS)
         return refusal
 
     async def run(self) -> None:
@@ -79,9 +79,9 @@ class Intake:
             self._news.clear()
             waiters, self._waiters = self._waiters or [], []
             after = None
-            while parcels := await self._next_parcels(after):
-                await self._advance(parcels, ())
-                after = parcels[-1][0]
+            while entries := await self._next_entries(after):
+                await self._advance(entries, ())
+                after = entries[-1][0]
             for waiter in waiters:
                 settle(waiter, None)
             if due := await self._due_traces():
@@ -89,36 +89,40 @@ class Intake:
                 continue
             await wait_until(self._news, _POLL_SECONDS)
 
-    async def _next_parcels(self, after: str | None) -> list[tuple[str, str]]:
+    async def _next_entries(self, after: str | None) -> list[tuple[str, str]]:
         """A page that splits no trace, or a root could be seen before its waiting children."""
-        parcels = more = await self._state.items(_INBOX, after=after, limit=_PAGE)
+        entries = more = await self._state.items(_INBOX, after=after, limit=_PAGE)
         while len(more) == _PAGE:
-            last = parcels[-1][0]
+            last = entries[-1][0]
             more = await self._state.items(_INBOX, after=last, limit=_PAGE)
-            more = [parcel for parcel in more if _trace_of(parcel[0]) == _trace_of(last)]
-            parcels = parcels + more
-        return parcels
+            more = [entry for entry in more if _trace_of(entry[0]) == _trace_of(last)]
+            entries = entries + more
+        return entries
 
     async def _due_traces(self) -> list[str]:
         now = _deadline_key(time.time(), "")
         deadlines = await self._state.items(_DEADLINES, limit=_PAGE)
         return [trace_id for key, trace_id in deadlines if key < now]
 
-    async def _advance(self, parcels: list[tuple[str, str]], due: Iterable[str]) -> None:
+    async def _advance(self, entries: list[tuple[str, str]], due: Iterable[str]) -> None:
         arrived: dict[str, list[str]] = {trace_id: [] for trace_id in due}
-        for key, parcel in parcels:
-            arrived.setdefault(_trace_of(key), []).append(parcel)
+        for key, entry in entries:
+            arrived.setdefault(_trace_of(key), []).append(entry)
         stored = await asyncio.gather(*(self._state.get(_TRACES, trace) for trace in arrived))
         changes = await self._workers.run(_assemble, arrived, stored)
-        await self._state.commit([*((_INBOX, key, None) for key, _ in parcels), *changes])
-        await self._publish([(run, told) for at, run, told in changes if at == _OUTBOX and told])
+        await self._state.commit([*((_INBOX, key, None) for key, _ in entries), *changes])
+        await self._publish(
+            [(run, pending) for at, run, pending in changes if at == _OUTBOX and pending]
+        )
 
     async def _publish(self, outbox: list[tuple[str, str]]) -> None:
         def draft() -> list[list[Draft]]:
-            return [self._bus.draft(run, from_json(told)["events"], None) for run, told in outbox]
+            return [
+                self._bus.draft(run, from_json(pending)["events"], None) for run, pending in outbox
+            ]
 
         run_ids, batches = [run_id for run_id, _ in outbox], await self._workers.run(draft)
-        appends = map(self._bus.store.append, run_ids, batches)
+        appends = map(self._bus.publish_drafts, run_ids, batches)
         outcomes = await asyncio.gather(*appends, return_exceptions=True)
         for run_id, outcome in zip(run_ids, outcomes, strict=True):
             is_passing = isinstance(outcome, StorageError | StoreUnavailableError)
@@ -152,11 +156,11 @@ def _pack(
         node = Node(step, received.parent_id, received.parent_is_remote)
         traces.setdefault(received.trace_id, []).append(node)
     request = os.urandom(8).hex()
-    parcels: list[StateChange] = [
-        (_INBOX, f"{trace_id}/{request}", _dump(_PARCEL, (_FORMAT, nodes)))
+    entries: list[StateChange] = [
+        (_INBOX, f"{trace_id}/{request}", _dump(_INBOX_ENTRY, (_FORMAT, nodes)))
         for trace_id, nodes in traces.items()
     ]
-    return parcels, Refusal(refused) if refused else None
+    return entries, Refusal(refused) if refused else None
 
 
 def _sanitize(step: Step, sanitizer: Sanitizer) -> None:
@@ -179,16 +183,16 @@ def _sanitize(step: Step, sanitizer: Sanitizer) -> None:
 def _assemble(arrived: dict[str, list[str]], stored: list[str | None]) -> list[StateChange]:
     changes: list[StateChange] = []
     now = time.time()
-    for (trace_id, parcels), known in zip(arrived.items(), stored, strict=True):
+    for (trace_id, entries), known in zip(arrived.items(), stored, strict=True):
         trace = _TRACE.validate_json(known) if known else Trace(_FORMAT)
         changes.append((_DEADLINES, _deadline_key(trace.due, trace_id), None))
-        if not parcels and trace.held_since is None:
+        if not entries and trace.held_since is None:
             changes.append((_TRACES, trace_id, None))
             continue
-        nodes = [node for parcel in parcels for node in _PARCEL.validate_json(parcel)[1]]
+        nodes = [node for entry in entries for node in _INBOX_ENTRY.validate_json(entry)[1]]
         for run_id, events in Assembly(trace_id, trace, nodes, now).events.items():
-            told = to_json({"format": _FORMAT, "events": events}).decode()
-            changes.append((_OUTBOX, run_id, told))
+            pending = to_json({"format": _FORMAT, "events": events}).decode()
+            changes.append((_OUTBOX, run_id, pending))
         changes.append((_TRACES, trace_id, _dump(_TRACE, trace)))
         changes.append((_DEADLINES, _deadline_key(trace.due, trace_id), trace_id))
     return changes

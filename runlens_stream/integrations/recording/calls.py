@@ -10,7 +10,7 @@ from contextvars import ContextVar
 
 from runlens_stream.events.sanitize import sanitize_text
 from runlens_stream.integrations.recording.recorder import Recorder
-from runlens_stream.integrations.steps import SHOWN, Failure, Step, is_repeat
+from runlens_stream.integrations.steps import SHOWN, Step, StepError, is_repeat
 from runlens_stream.integrations.timeline import Event, Timeline
 
 _current: ContextVar["LiveCall | None"] = ContextVar("runlens_call", default=None)
@@ -63,7 +63,7 @@ class LiveCall:
         self.run = run
         self.is_root = self.is_shown = self.is_closed = False
         self._begin_run = begin_run
-        self._last_agent_failure: Failure | None = None
+        self._last_agent_failure: StepError | None = None
         self._lock = threading.RLock()
 
     def make_current(self) -> None:

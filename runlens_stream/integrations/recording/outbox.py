@@ -1,7 +1,10 @@
 """The bounded buffer between an agent's threads and the writer.
 
-An event stays here until it is on disk. When there is no room, the agent waits for as long as
-the disk takes anything at all; after PATIENCE_SECONDS of nothing, events are dropped and counted.
+Invariants:
+- An event stays here until it is on disk, or never can be.
+- A run has a backlog exactly while the writer has work for it, and `due` gets each backlog once.
+- When there is no room, the agent waits for as long as the disk takes anything at all. After
+  STALL_SECONDS of nothing, events are dropped, and one event that counts them takes their place.
 """
 
 import threading
@@ -12,7 +15,7 @@ from queue import SimpleQueue
 from runlens_stream.events.limits import MIB
 from runlens_stream.integrations.timeline import Event
 
-PATIENCE_SECONDS = 5
+STALL_SECONDS = 5
 RUN_BYTES = 8 * MIB  # so that one run with an unwritable folder leaves room for the others
 TOTAL_BYTES = 64 * MIB
 _EVENT_BYTES = 512
@@ -35,7 +38,7 @@ class Backlog:
         self.size = 0
         self.settled = 0
         self.dropped = 0  # since the last of `items`
-        self.moved_at = time.monotonic()
+        self.progressed_at = time.monotonic()
 
 
 class Outbox:
@@ -47,18 +50,17 @@ class Outbox:
         self._note_drop = note_drop
         self._backlogs: dict[str, Backlog] = {}
         self._size = 0
-        self._moved_at = time.monotonic()
+        self._progressed_at = time.monotonic()
         self._changed = threading.Condition()
 
     def put(self, run_id: str, items: Sequence[Item]) -> int:
         """Returns how many events of the run have been dropped in a row: 0 if these were taken."""
         with self._changed:
-            while patience := self._patience_for_room(run_id):
-                if patience < 0:
+            while (progressed_at := self._full_since(run_id)) is not None:
+                if not self._wait_for_progress(progressed_at):
                     backlog = self._backlog(run_id)
                     backlog.dropped += len(items)
                     return backlog.dropped
-                self._changed.wait(patience)
             self._add(self._backlog(run_id), items)
             return 0
 
@@ -78,7 +80,7 @@ class Outbox:
             backlog.size -= size
             self._size -= size
             backlog.settled += len(items)
-            backlog.moved_at = self._moved_at = time.monotonic()
+            backlog.progressed_at = self._progressed_at = time.monotonic()
             self._changed.notify_all()
 
     def flush(self, run_id: str | None = None) -> bool:
@@ -89,28 +91,38 @@ class Outbox:
                 for backlog in self._backlogs.values()
                 if run_id in (None, backlog.run_id)
             ]
-            return all([self._reach(backlog, goal) for backlog, goal in goals])  # noqa: C419
+            reached = [self._reach(backlog, goal) for backlog, goal in goals]
+            return all(reached)
 
     def _reach(self, backlog: Backlog, goal: int) -> bool:
         while backlog.settled < goal:
-            if (patience := _patience(backlog.moved_at)) < 0:
+            if not self._wait_for_progress(backlog.progressed_at):
                 return False
-            self._changed.wait(patience)
         return True
 
-    def _patience_for_room(self, run_id: str) -> float:
-        """Zero if there is room, else the seconds left to wait for it, which may be negative."""
+    def _wait_for_progress(self, progressed_at: float) -> bool:
+        """Returns False, without waiting, if the disk has taken nothing for too long."""
+        seconds_left = progressed_at + STALL_SECONDS - time.monotonic()
+        if seconds_left <= 0:
+            return False
+        self._changed.wait(seconds_left)
+        return True
+
+    def _full_since(self, run_id: str) -> float | None:
+        """When the buffer that has no room for this run last drained a little. None if it has."""
         backlog = self._backlogs.get(run_id)
         if backlog and backlog.size >= RUN_BYTES:
-            return _patience(backlog.moved_at)
-        return _patience(self._moved_at) if self._size >= TOTAL_BYTES else 0
+            return backlog.progressed_at
+        if self._size >= TOTAL_BYTES:
+            return self._progressed_at
+        return None
 
     def _backlog(self, run_id: str) -> Backlog:
         backlog = self._backlogs.get(run_id)
         if backlog is None:
             backlog = Backlog(run_id)
             if not self._backlogs:
-                self._moved_at = backlog.moved_at
+                self._progressed_at = backlog.progressed_at
             self.due.put(backlog)
             self._backlogs[run_id] = backlog
         return backlog
@@ -123,7 +135,3 @@ class Outbox:
         backlog.items += items
         backlog.size += size
         self._size += size
-
-
-def _patience(moved_at: float) -> float:
-    return (moved_at + PATIENCE_SECONDS - time.monotonic()) or -1

@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Self
 
-from runlens_stream.bus.observers import ObserverError
+from runlens_stream.bus.observer_errors import ObserverError
 from runlens_stream.integrations.recording.calls import LiveCall, LiveRun, current_call, new_run_id
 from runlens_stream.integrations.recording.recorder import Root, recorder_for
-from runlens_stream.integrations.steps import ContentPolicy, Failure, Step, new_event_id, usage_of
+from runlens_stream.integrations.steps import ContentPolicy, Step, StepError, new_event_id, usage_of
 
 SOURCE = "agent"
 
@@ -52,7 +52,7 @@ class Block:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         # A forked child that leaves the block does not end its parent's step.
         if self._call and self._process == os.getpid():
-            self._step.failure = Failure.of(error) or self._step.failure
+            self._step.failure = StepError.of(error) or self._step.failure
             self._call.close()
 
     async def __aenter__(self) -> Self:
@@ -63,7 +63,7 @@ class Block:
 
     def fail(self, message: str, *, error_code: str = "error", retryable: bool = False) -> None:
         """End as a failure although nothing is raised."""
-        self._step.failure = Failure(error_code, message, retryable)
+        self._step.failure = StepError(error_code, message, retryable)
 
     def _make_call(self) -> LiveCall:
         return LiveCall(self._step, SOURCE, _innermost(self._run), run=self._run)

@@ -9,7 +9,7 @@ from langchain_core.messages import BaseMessage, ToolMessage
 from langchain_core.outputs import LLMResult
 from langchain_core.tracers.context import register_configure_hook
 
-from runlens_stream.integrations.steps import Failure, Step, usage_of
+from runlens_stream.integrations.steps import Step, StepError, usage_of
 from runlens_stream.integrations.watching.tracer import Tracer
 
 SOURCE = "langchain"
@@ -84,7 +84,7 @@ class RunLensCallback(BaseCallbackHandler):
                     output.content if is_message else output
                 )
                 if is_message and output.status == "error":  # LangChain has handled it
-                    call.step.failure = Failure("ToolException", output.text)
+                    call.step.failure = StepError("ToolException", output.text)
             self._tracer.end(SOURCE, run_id)
 
     def _on_end(self, outputs: Any, *, run_id: UUID, **details: Any) -> None:
@@ -99,7 +99,7 @@ class RunLensCallback(BaseCallbackHandler):
                 if "GraphInterrupt" in families:
                     call.step.approval = "pending"
                 elif "GraphBubbleUp" not in families:  # those steer the graph and are no failure
-                    call.step.failure = Failure.of(error)
+                    call.step.failure = StepError.of(error)
             self._tracer.end(SOURCE, run_id)
 
     on_chain_end = on_retriever_end = _on_end  # type: ignore[assignment]

@@ -23,9 +23,9 @@ from agents.tracing import (
 )
 from agents.tracing.provider import DefaultTraceProvider
 
-from runlens_stream.integrations.recent import Recent
+from runlens_stream._support.cache import LruCache
 from runlens_stream.integrations.recording.calls import LiveCall, current_call
-from runlens_stream.integrations.steps import Failure, Step, usage_of
+from runlens_stream.integrations.steps import Step, StepError, usage_of
 from runlens_stream.integrations.watching.tracer import Tracer
 
 SOURCE = "openai-agents"
@@ -36,8 +36,8 @@ _MODEL_SPANS = (GenerationSpanData, ResponseSpanData)
 class RunLensTraceProcessor(TracingProcessor):
     def __init__(self, tracer: Tracer) -> None:
         self._tracer = tracer
-        self._resumed: Recent[str, str] = Recent(10_000)  # outermost span to its trace
-        self._describing: Recent[str, LiveCall] = Recent(10_000)  # a model's span to its call
+        self._resumed: LruCache[str, str] = LruCache(10_000)  # outermost span to its trace
+        self._describing: LruCache[str, LiveCall] = LruCache(10_000)  # a model's span to its call
         add_trace_processor(self)
 
     def register(self) -> None:
@@ -105,12 +105,12 @@ class RunLensTraceProcessor(TracingProcessor):
 
     def on_span_end(self, span: Span[Any]) -> None:
         with self._tracer.guard():
-            if announced := self._describing.pop(span.span_id, None):
+            if announced := self._describing.pop(span.span_id):
                 self._end_announced_model(span, announced)
             elif call := self._tracer.find(SOURCE, span.span_id):
                 self._describe_ending(span, call)
             self._tracer.end(SOURCE, span.span_id)
-            if trace_id := self._resumed.pop(span.span_id, None):
+            if trace_id := self._resumed.pop(span.span_id):
                 self._end_trace(trace_id)
 
     def shutdown(self) -> None:
@@ -177,10 +177,10 @@ class RunLensTraceProcessor(TracingProcessor):
                 step.approval = "denied" if is_refusal else None
         elif isinstance(data, GuardrailSpanData):
             if data.triggered and call.parent and call.parent.step.approval:
-                call.parent.step.failure = Failure(_REPORTED, f"blocked by {data.name}")
+                call.parent.step.failure = StepError(_REPORTED, f"blocked by {data.name}")
         elif isinstance(data, AgentSpanData):
             if model := self._announced_call(span.span_id):  # it raised, so it has no end
-                model.step.failure = step.failure or Failure("CancelledError", status="cancelled")
+                model.step.failure = step.failure or StepError("CancelledError", status="cancelled")
             self._tracer.end(SOURCE, (span.span_id, "model"))
 
     def _with_arguments(self, step: Step, data: FunctionSpanData) -> Step:
@@ -188,10 +188,10 @@ class RunLensTraceProcessor(TracingProcessor):
         return step
 
 
-def _failure(span: Span[Any]) -> Failure | None:
+def _failure(span: Span[Any]) -> StepError | None:
     if not span.error:
         return None
     detail = (span.error.get("data") or {}).get("error")
-    return Failure(
+    return StepError(
         _REPORTED, f"{span.error['message']}: {detail}" if detail else span.error["message"]
     )

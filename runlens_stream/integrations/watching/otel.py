@@ -7,7 +7,7 @@ from opentelemetry.context import Context
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, DEFAULT_OFF, Sampler
 
-from runlens_stream.integrations.spans import Span, read_span
+from runlens_stream.integrations.spans import SpanData, read_span
 from runlens_stream.integrations.steps import Step, new_event_id
 from runlens_stream.integrations.watching.tracer import Tracer
 
@@ -47,7 +47,7 @@ class RunLensSpanProcessor(SpanProcessor):
         if self._is_covered(scope):
             return Step("other")
         failed = span.status.status_code is trace.StatusCode.ERROR
-        parts = Span(
+        parts = SpanData(
             new_event_id(),
             span.name,
             scope,

@@ -3,15 +3,16 @@
 import contextlib
 import os
 import sys
-import threading
 import time
 from collections.abc import Callable, Hashable, Iterator
+from functools import partial
 from queue import SimpleQueue
 
-from runlens_stream.integrations.recent import Recent
+from runlens_stream._support.cache import LruCache
+from runlens_stream._support.threads import start_daemon
 from runlens_stream.integrations.recording.calls import LiveCall, LiveRun, current_call, new_run_id
 from runlens_stream.integrations.recording.recorder import Recorder
-from runlens_stream.integrations.steps import ContentPolicy, Failure, Step
+from runlens_stream.integrations.steps import ContentPolicy, Step, StepError
 
 # Frameworks name a call's model or id just after its start: up to about half of this.
 _SETTLING_SECONDS = 0.05
@@ -22,8 +23,10 @@ class Tracer:
 
     def __init__(self, recorder: Recorder, capture_content: bool) -> None:
         self.point_at(recorder, capture_content)
-        self._open: Recent[Hashable, tuple[LiveCall, int]] = Recent(100_000)  # some never end
-        self._closed: Recent[Hashable, LiveCall] = Recent(4096)  # for children that outlive them
+        self._open: LruCache[Hashable, tuple[LiveCall, int]] = LruCache(100_000)  # some never end
+        self._closed: LruCache[Hashable, LiveCall] = LruCache(
+            4096
+        )  # for children that outlive them
         self._unsettled: SimpleQueue[tuple[float, LiveCall]] = SimpleQueue()
         self._settling_process: int | None = None
 
@@ -31,7 +34,7 @@ class Tracer:
         self.recorder = recorder
         self.content = ContentPolicy(capture_content, recorder.digest_key)
         self.is_active = True
-        self._paused: Recent[str, LiveRun] = Recent(10_000)
+        self._paused: LruCache[str, LiveRun] = LruCache(10_000)
 
     @contextlib.contextmanager
     def guard(self) -> Iterator[None]:
@@ -72,21 +75,19 @@ class Tracer:
         call.refresh = refresh
         if self._settling_process != os.getpid():  # a fork leaves the thread behind
             self._settling_process, self._unsettled = os.getpid(), SimpleQueue()
-            threading.Thread(
-                target=self._settle, args=(self._unsettled,), name="runlens-watch", daemon=True
-            ).start()
+            start_daemon("runlens-watch", partial(self._settle, self._unsettled))
         self._unsettled.put((time.monotonic() + _SETTLING_SECONDS, call))
 
-    def escaping(self, source: str, key: Hashable) -> Failure | None:
+    def escaping(self, source: str, key: Hashable) -> StepError | None:
         """The exception that is leaving the call now, which frameworks often do not report."""
         entry, error = self._open.get((source, key)), sys.exception()
-        return Failure.of(error) if entry and entry[1] != id(error) else None
+        return StepError.of(error) if entry and entry[1] != id(error) else None
 
     def end(self, source: str, key: Hashable, final: Step | None = None) -> None:
         if not (entry := self._open.get((source, key))):
             return
         call = self._closed[source, key] = entry[0]
-        self._open.pop((source, key), None)
+        self._open.pop((source, key))
         call.close(final)
         conversation = call.step.conversation_id
         if call.is_root and conversation and call.run and call.run.timeline.is_paused:
@@ -94,7 +95,7 @@ class Tracer:
 
     def _run(self, source: str, step: Step) -> LiveRun:
         """A conversation that waited for approval goes on in the same run."""
-        paused = self._paused.pop(step.conversation_id or "", None)
+        paused = self._paused.pop(step.conversation_id or "")
         return paused or LiveRun(self.recorder, new_run_id(step.name), source)
 
     def _settle(self, unsettled: SimpleQueue[tuple[float, LiveCall]]) -> None:

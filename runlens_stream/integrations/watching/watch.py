@@ -8,7 +8,7 @@ from functools import cache
 from importlib.metadata import distributions
 from typing import TYPE_CHECKING
 
-from runlens_stream.bus.observers import ObserverError
+from runlens_stream.bus.observer_errors import ObserverError
 from runlens_stream.errors import MissingExtraError
 from runlens_stream.integrations.recording.recorder import Root, recorder_for
 from runlens_stream.integrations.watching.tracer import Tracer

@@ -113,7 +113,10 @@ def transaction(connection: sqlite3.Connection) -> Iterator[None]:
 
 def create_tables(connection: sqlite3.Connection, schema: str, version: int) -> None:
     """Replace whatever the database holds. `executescript` would end the caller's transaction."""
-    tables = "SELECT name FROM sqlite_master WHERE type = 'table' ORDER BY rootpage"
+    tables = (
+        "SELECT name FROM sqlite_master "
+        "WHERE type = 'table' AND name NOT LIKE 'sqlite%' ORDER BY rootpage"
+    )
     for (table,) in connection.execute(tables).fetchall():
         connection.execute(f'DROP TABLE IF EXISTS "{table}"')
     for statement in schema.split(";"):

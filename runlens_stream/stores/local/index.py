@@ -1,13 +1,18 @@
 """The run list, the saved scans and the journal. All of it can be rebuilt from the logs.
 
-Several servers may share one index. Each writes a run only in a transaction that first reads
-how far the run is already journaled, so no stretch is journaled twice.
+Invariants:
+- A run's `head` is where its last journal row ends. Both change in one transaction, which first
+  reads `head`, so no range is journaled twice, however many servers share the index.
+- A run with no `head` was there when the index was made. It is history: only what its file
+  gained since then is journaled.
+- A server's report of a run may be late, and another server may have seen more. A report that
+  cannot be shown to be current is refused, and that server refreshes the run and reports again.
 """
 
 import secrets
 import sqlite3
 from collections.abc import Callable, Iterable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,7 +31,7 @@ from runlens_stream.stores.local.lines import RewrittenError
 from runlens_stream.stores.local.log import RunLog
 from runlens_stream.stores.local.scan import Scan
 
-# Raise it when the tables, the scan or the sanitizer change; the index is then rebuilt.
+# Raising it rebuilds the index, and so resets all-runs cursors.
 INDEX_FORMAT = 1
 _SCHEMA = """
 CREATE TABLE runs (
@@ -40,6 +45,16 @@ CREATE TABLE journal (
     number INTEGER PRIMARY KEY, stamp INTEGER, run_id TEXT, start TEXT, stop TEXT, replaced INTEGER
 )
 """
+_TRIM_JOURNAL = """
+DELETE FROM journal WHERE number >= ? AND number < ? AND NOT EXISTS (
+    SELECT 1 FROM journal AS nearby JOIN runs USING (run_id)
+    WHERE nearby.number BETWEEN journal.number AND journal.number + 1
+)
+"""
+_END_OF_TRIM = """
+SELECT max(number) FROM (SELECT number FROM journal WHERE number >= ? ORDER BY number LIMIT ?)
+"""
+_ROWS_A_TRIM = 5000  # the all-runs stream waits meanwhile
 # Saving a scan costs its length, so a growing one is saved at growing intervals.
 _RESAVE_GROWTH = 1.25
 
@@ -47,30 +62,49 @@ _adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 class Indexed(NamedTuple):
-    """With no `head`, the run was there when the index was made: history, not yet read."""
-
     signature: Signature
-    head: Position | None
+    head: Position | None  # None for history that is not read yet
 
 
 class RunUpdate(NamedTuple):
-    """A run at one moment between the steps of its log."""
+    """A report of a run, at one moment between the steps of its log."""
 
     log: RunLog
-    info: RunInfo | None
+    info: RunInfo | None  # None: the run is gone
+    signature: Signature | None
     live_scan: Scan  # the log takes another when its file is replaced
     copy_scan: Callable[[], Scan]
     grew_from: Position | None  # a position that this log is known to pass through
 
     @staticmethod
     def of(log: RunLog, grew_from: Position | None) -> "RunUpdate":
-        return RunUpdate(log, log.info, log.scan, log.scan.moment(), grew_from)
+        scan = log.scan
+        return RunUpdate(log, log.info, scan.signature, scan, scan.snapshot(), grew_from)
+
+    @property
+    def run_id(self) -> str:
+        return self.log.identity.run_id
+
+    @property
+    def head(self) -> Position:
+        return self.info.head if self.info else START
+
+
+class _Continuation(NamedTuple):
+    """How a run's log goes on from what the journal has of it."""
+
+    after: Position
+    replaced: bool
+
+
+class _OutdatedError(Exception):
+    """The file may have changed since the report was made."""
 
 
 class Index:
     def __init__(self, path: Path | None) -> None:
         self.database = Database(path, self._prepare, rebuildable=True)
-        self._found: dict[str, Signature] = {}
+        self._history: dict[str, Signature] = {}
 
     def _prepare(self, db: sqlite3.Connection) -> None:
         if schema_version(db) == INDEX_FORMAT:
@@ -79,7 +113,7 @@ class Index:
         _add_journal_row(db, "", START, START, replaced=False)
         db.executemany(
             "INSERT INTO runs (run_id, file, inode, size, modified_ns) VALUES (?, ?, ?, ?, ?)",
-            [(run_id, *_storable(signature)) for run_id, signature in self._found.items()],
+            [(run_id, *_storable(signature)) for run_id, signature in self._history.items()],
         )
 
     async def open(self, found: dict[str, Signature]) -> dict[str, Indexed]:
@@ -89,11 +123,11 @@ class Index:
             rows = db.execute("SELECT run_id, file, inode, size, modified_ns, head FROM runs")
             return {row[0]: _indexed(*row[1:]) for row in rows}
 
-        self._found = found
+        self._history = found
         try:
             return await self.database.run(load)
         finally:
-            self._found = {}
+            self._history = {}
 
     def saved_scan(self, run_id: str) -> Scan | None:
         query = "SELECT scan FROM scans WHERE run_id = ?"
@@ -101,11 +135,17 @@ class Index:
         return _adapter(Scan).validate_json(row[0]) if row else None
 
     async def update(self, updates: Iterable[RunUpdate]) -> list[str]:
-        """Record the runs. Returns those that must be looked at again first."""
+        """Record the runs. Returns those whose reports were refused."""
 
         def write(db: sqlite3.Connection) -> list[str]:
+            refused = []
             with transaction(db):
-                return [run.log.identity.run_id for run in updates if not _update(db, run)]
+                for update in updates:
+                    try:
+                        _record(db, update)
+                    except _OutdatedError:
+                        refused.append(update.run_id)
+            return refused
 
         return await self.database.run(write)
 
@@ -132,23 +172,19 @@ class Index:
         return (await self._journal_rows("ORDER BY number DESC LIMIT 1"))[0]
 
     async def trim_journal(self) -> None:
-        """Drop the oldest rows, as far as their runs are gone, all but the last of them."""
-        sql = """
-        DELETE FROM journal WHERE number < coalesce(
-            (SELECT number FROM journal WHERE run_id IN (SELECT run_id FROM runs) ORDER BY number),
-            (SELECT max(number) FROM journal)
-        ) - 1
-        """
-        await self.database.run(lambda db: db.execute(sql).rowcount)
+        """As `EventStore.tidy` describes."""
+        first: int | None = 0
+        while first is not None:
+            first = await self.database.run(partial(_trim_some, first=first))
 
     async def _journal_rows(self, clause: str, *values: int) -> list[JournalRow]:
         sql = f"SELECT * FROM journal {clause}"  # noqa: S608 - fixed text
         rows = await self.database.run(lambda db: db.execute(sql, values).fetchall())
         return [
             JournalRow(
-                number, stamp, run_id, Position.parse(start), Position.parse(stop), bool(new)
+                number, stamp, run_id, Position.parse(start), Position.parse(stop), bool(replaced)
             )
-            for number, stamp, run_id, start, stop, new in rows
+            for number, stamp, run_id, start, stop, replaced in rows
         ]
 
 
@@ -162,46 +198,64 @@ def _indexed(file: str, inode: int, size: int, modified_ns: int, head: str | Non
     return Indexed(signature, None if head is None else Position.parse(head))
 
 
-def _update(db: sqlite3.Connection, run: RunUpdate) -> bool:
-    run_id, info, scan = run.log.identity.run_id, run.info, run.copy_scan()
-    signature = scan.signature
+def _record(db: sqlite3.Connection, update: RunUpdate) -> None:
+    """Journal what is new in the run, and store its row. Raises _OutdatedError before it writes."""
+    run_id = update.run_id
     row = db.execute(
         "SELECT file, inode, size, modified_ns, head FROM runs WHERE run_id = ?", (run_id,)
     ).fetchone()
-    stored = _indexed(*row) if row else None
-    head = info.head if info else START
-    journaled = stored.head if stored else START
-    replaced = False
-    if info and journaled == START:
-        # Another server may have seen the log emptied or removed since.
-        if not (signature and signature.lives_on_in(locate(run.log.identity.folder))):
-            return False
-    elif journaled is None or journaled not in (head, run.grew_from) or not info:
-        # Another server may be ahead of us, which only the file can tell from a rewrite.
-        current = signature == locate(run.log.identity.folder) and run.log.info is info
-        try:
-            if stored and journaled is None:
-                journaled = run.log.position_when(stored.signature)
-            assert journaled
-            replaced = head.is_before(journaled) or not run.log.holds(journaled)
-        except (RewrittenError, OSError):
-            return False
-        if run.log.scan is not run.live_scan or ((replaced or not info) and not current):
-            return False
-    assert journaled
-    if replaced or journaled.is_before(head):
-        _add_journal_row(db, run_id, START if replaced else journaled, head, replaced=replaced)
-    if info is None or signature is None:
+    after, replaced = _continuation(update, _indexed(*row) if row else None)
+    if replaced or after.is_before(update.head):
+        _add_journal_row(db, run_id, after, update.head, replaced=replaced)
+    info = update.info
+    if info is None or update.signature is None:
         db.execute("DELETE FROM runs WHERE run_id = ?", (run_id,))
         db.execute("DELETE FROM scans WHERE run_id = ?", (run_id,))
-        return True
-    described = (str(head), info.stored_status, info.activity, _adapter(RunInfo).dump_json(info))
+        return
+    described = (
+        str(info.head),
+        info.stored_status,
+        info.activity,
+        _adapter(RunInfo).dump_json(info),
+    )
     db.execute(
         "INSERT OR REPLACE INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-        (run_id, *_storable(signature), *described),
+        (run_id, *_storable(update.signature), *described),
     )
-    _save_scan(db, run_id, scan, always=replaced or info.finished or run.log.is_closing)
-    return True
+    is_new_scan = replaced or update.grew_from is None
+    is_final = info.finished or update.log.is_closing
+    _save_scan(db, run_id, update.copy_scan(), always=is_new_scan or is_final)
+
+
+def _continuation(update: RunUpdate, stored: Indexed | None) -> _Continuation:
+    journaled = stored.head if stored else START
+    if update.info and journaled == START:
+        # Any log follows from nothing, but another server may have just seen this one emptied.
+        file_now = locate(update.log.identity.folder)
+        if not (update.signature and update.signature.lives_on_in(file_now)):
+            raise _OutdatedError
+        return _Continuation(START, replaced=False)
+    if update.info and journaled is not None and journaled in (update.head, update.grew_from):
+        return _Continuation(journaled, replaced=False)  # the usual case: it only grew
+    return _continuation_by_reading(update, stored)
+
+
+def _continuation_by_reading(update: RunUpdate, stored: Indexed | None) -> _Continuation:
+    """Another server may be ahead of us, which only the file can tell from a rewrite."""
+    log = update.log
+    is_current = update.signature == locate(log.identity.folder) and log.info is update.info
+    try:
+        journaled = START
+        if stored:
+            journaled = stored.head or log.position_when(stored.signature)
+        replaced = update.head.is_before(journaled) or not log.holds(journaled)
+    except (RewrittenError, OSError):
+        raise _OutdatedError from None
+    if log.scan is not update.live_scan:  # we have just read another log than the report's
+        raise _OutdatedError
+    if (replaced or update.info is None) and not is_current:
+        raise _OutdatedError
+    return _Continuation(START if replaced else journaled, replaced)
 
 
 def _save_scan(db: sqlite3.Connection, run_id: str, scan: Scan, *, always: bool) -> None:
@@ -216,3 +270,10 @@ def _add_journal_row(
 ) -> None:
     values = (secrets.randbits(31), run_id, str(before), str(end), replaced)
     db.execute("INSERT INTO journal VALUES (NULL, ?, ?, ?, ?, ?)", values)
+
+
+def _trim_some(db: sqlite3.Connection, first: int) -> int | None:
+    """Returns the number to go on from, or None at the last row, which always stays."""
+    (end,) = db.execute(_END_OF_TRIM, (first, _ROWS_A_TRIM)).fetchone()
+    db.execute(_TRIM_JOURNAL, (first, end))
+    return None if end in (None, first) else int(end)

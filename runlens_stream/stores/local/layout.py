@@ -35,6 +35,10 @@ class Signature(NamedTuple):
         """The name of the live log, which an archive or a rotated file stands in for."""
         return self.name.removesuffix(".gz").removesuffix(".1")
 
+    @property
+    def is_archive(self) -> bool:
+        return self.name.endswith(".gz")
+
     def lives_on_in(self, later: "Signature | None") -> bool:
         """Whether `later` is the same file, and no shorter."""
         return later is not None and later[:2] == self[:2] and later.size >= self.size

@@ -1,26 +1,41 @@
 """The integrity checks, line by line: JSON, the event contract, run id, sequence, repeated ids.
 
 Every entry's position is greater than the one before, whatever the file holds. The same lines
-from the same `Checkpoint` always give the same entries, so any stretch can be read again.
+from the same `Checkpoint` always give the same entries, so any range can be read again.
+
+A position's checksum covers each event as it is served, and so tells nothing of what the
+sanitizer hid. Two exceptions keep it the same when the root or the sanitizer changes: a line that
+we wrote is covered as it stands, and a path into the run's folder as if it led anywhere else.
 """
 
+import re
 from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple
 
 from runlens_stream.errors import InvalidEventError
-from runlens_stream.events.codec import parse_json, read_event
+from runlens_stream.events.codec import is_in_stored_form, parse_json, read_event
 from runlens_stream.events.entries import START, Entry, Position, Problem, Record, extend_checksum
 from runlens_stream.events.model import ObservabilityEvent
 from runlens_stream.events.plain import plain_event, starts_plain_log
+from runlens_stream.events.sanitize import SANITIZER_VERSION
+from runlens_stream.stores.local.layout import is_ours
 
 BLANK = b" \t\r\n\xef\xbb\xbf"  # with the bytes of a BOM
 REPEATED_ID = "its event_id was already used in this run"
+PROBLEM_BYTES = b"problem"  # what a problem adds to the checksum
 
 
 class LogIdentity(NamedTuple):
     run_id: str
     folder: str
     max_line_bytes: int
+
+    @property
+    def rules(self) -> str:
+        """All that decides, beside the bytes, which entries a log has."""
+        return f"sanitizer {SANITIZER_VERSION}, lines of {self.max_line_bytes}"
 
 
 class Checkpoint(NamedTuple):
@@ -37,18 +52,21 @@ class RewrittenError(Exception):
     """Bytes that were already checked have changed."""
 
 
+Decoded = tuple[bool | None, tuple[ObservabilityEvent, bytes] | InvalidEventError]
+"""Whether the log is a plain one, and the line's event or what is wrong with it."""
+
+
 def decode_line(
-    line: bytes, log: LogIdentity, plain: bool | None, next_sequence: int
-) -> tuple[bool | None, tuple[ObservabilityEvent, bytes] | InvalidEventError]:
-    """Whether the log is a plain one, and the line's event or what is wrong with it."""
+    line: bytes, run_id: str, folder: str | None, plain: bool | None, next_sequence: int
+) -> Decoded:
     try:
         fields = parse_json(line)
         if isinstance(fields, dict):
             if plain is None:
                 plain = starts_plain_log(fields)
             if plain:
-                fields = plain_event(fields, log.run_id, next_sequence)
-        return plain, read_event(fields, log.run_id, log.folder)
+                fields = plain_event(fields, run_id, next_sequence)
+        return plain, read_event(fields, run_id, folder)
     except InvalidEventError as error:
         return plain, error
 
@@ -70,6 +88,7 @@ class LineChecker:
         self.entries: list[Entry] = []
         self.events: list[ObservabilityEvent] = []
         self.verbatim = True  # every line so far is exactly its record, and none is skipped
+        self.covers_served_bytes = True  # neither exception has applied so far
 
     def checkpoint(self) -> Checkpoint:
         position = Position(self._sequence, self._problem_line, self._checksum)
@@ -93,21 +112,48 @@ class LineChecker:
             self._line += 1
             self.verbatim = False
         else:
-            plain, decoded = decode_line(piece, self._log, self._plain, self._sequence + 1)
+            plain, decoded = self._decode(piece, self._log.folder)
             if isinstance(decoded, InvalidEventError):
                 if not ended:
                     return False
                 self._reject(decoded.message)
             else:
                 event, encoded = decoded
-                if self.verbatim and piece.removesuffix(b"\n") != encoded:
-                    self.verbatim = False
-                self._accept(event, encoded)
+                self._accept(event, encoded, self._covered_bytes(piece, encoded))
             self._plain = plain
         self.unended = not ended
         return True
 
-    def _accept(self, event: ObservabilityEvent, encoded: bytes) -> None:
+    def _decode(self, line: bytes, folder: str | None) -> Decoded:
+        return decode_line(line, self._log.run_id, folder, self._plain, self._sequence + 1)
+
+    @cached_property
+    def _is_ours(self) -> bool:
+        return is_ours(Path(self._log.folder))
+
+    @cached_property
+    def _sign_of_folder(self) -> bytes:
+        """In every line that names the run's folder, however its JSON is escaped."""
+        unescaped = re.split(r"[^\w .-]", self._log.run_id, flags=re.ASCII)[0]
+        return b"/" + unescaped.encode()
+
+    def _covered_bytes(self, piece: bytes, encoded: bytes) -> bytes:
+        """What the checksum covers of a line that is served as `encoded`."""
+        line = piece.removesuffix(b"\n")
+        if line == encoded:
+            return encoded
+        self.verbatim = False
+        covered = encoded
+        if self._is_ours and is_in_stored_form(line):
+            covered = line
+        elif self._sign_of_folder in line:
+            _, anywhere = self._decode(line, None)
+            if not isinstance(anywhere, InvalidEventError):
+                covered = anywhere[1]
+        self.covers_served_bytes &= covered == encoded
+        return covered
+
+    def _accept(self, event: ObservabilityEvent, encoded: bytes, covered: bytes) -> None:
         sequence, last = event.sequence, self._sequence
         if sequence <= last:
             self._reject(f"sequence {sequence} does not follow {last}")
@@ -122,7 +168,7 @@ class LineChecker:
             )
             self._report(f"a gap: sequence {missing} missing")
         self.verbatim &= sequence == last + 1
-        self._checksum = extend_checksum(encoded, self._checksum)
+        self._checksum = extend_checksum(covered, self._checksum)
         self._sequence, self._problem_line, self._bad_lines = sequence, 0, 0
         self.entries.append(Record(sequence, self._checksum, event.event_type, encoded))
         self.events.append(event)
@@ -133,7 +179,7 @@ class LineChecker:
         self._report(reason)
 
     def _report(self, reason: str) -> None:
-        self._checksum = extend_checksum(b"problem", self._checksum)
+        self._checksum = extend_checksum(PROBLEM_BYTES, self._checksum)
         self._problem_line = self._line
         self.entries.append(Problem(Position(self._sequence, self._line, self._checksum), reason))
         self.verbatim = False

@@ -1,6 +1,12 @@
 """Following and reading one run's log. Everything here blocks, so the store calls it in threads.
 
-`catch_up` and appending change the scan and take turns. Reading may happen at any time.
+Invariants:
+- `scan` describes a prefix of the file that has been checked. It only grows. When that prefix
+  changes, the log takes a new `Scan` object, so `is` tells whether it was replaced.
+- `catch_up` and appending change the scan, and the tracker has them take turns. Reading may
+  happen in any thread at any time, so it goes by `info`, which is replaced whole.
+- Every read checks the bytes against the scan. A mismatch raises RewrittenError, and the caller
+  sets `suspect`, which makes the next `catch_up` check everything.
 """
 
 import contextlib
@@ -10,18 +16,18 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from runlens_stream.errors import StaleCursorError, StoreUnavailableError
-from runlens_stream.events.entries import START, Entry, Position, Record
+from runlens_stream.events.entries import START, Entry, Position, Record, extend_checksum
 from runlens_stream.events.limits import MIB
 from runlens_stream.explain.summary import RunSummary
 from runlens_stream.stores.base import Change, Page, RunInfo
 from runlens_stream.stores.local.copies import Copies
 from runlens_stream.stores.local.ids import EventIds
 from runlens_stream.stores.local.layout import LEGACY_TRACES, LOG, Signature, locate, stays_inside
-from runlens_stream.stores.local.lines import LogIdentity, RewrittenError
+from runlens_stream.stores.local.lines import PROBLEM_BYTES, LogIdentity, RewrittenError
 from runlens_stream.stores.local.scan import Block, Scan
 from runlens_stream.stores.local.segments import Archives, LogBytes
 
-# Up to this much news travels with its announcement; more is read back in pages.
+# Up to this many new bytes travel with their announcement; more are read back in pages.
 _ANNOUNCED_BYTES = MIB
 
 Announced = Position | Signature
@@ -33,19 +39,14 @@ class RunLog:
         self, identity: LogIdentity, archives: Archives, copies: Copies, closing: threading.Event
     ) -> None:
         self.identity = identity
-        self.scan = Scan()
-        self.info: RunInfo | None = None
-        self.suspect = False  # a read found changed bytes, whatever `stat` says
+        self.scan = Scan(rules=identity.rules)
+        self.info: RunInfo | None = None  # None: there is no such run
+        self.suspect = False  # the scan may not hold, whatever `stat` says
         self._archives = archives
         self._copies = copies
         self._closing = closing
         self._ids: EventIds | None = None
         self._name = LOG
-
-    def restore(self, scan: Scan) -> None:
-        """Go on from a saved scan. The next `catch_up` checks it against the file."""
-        self.scan, self._ids = scan, None
-        self._name = scan.signature.log if scan.signature else LOG
 
     @property
     def head(self) -> Position:
@@ -55,88 +56,52 @@ class RunLog:
     def is_closing(self) -> bool:
         return self._closing.is_set()
 
+    def restore(self, saved: Scan) -> None:
+        """Go on from a saved scan. The next `catch_up` checks it against the file."""
+        if saved.rules != self.identity.rules and not saved.is_verbatim:
+            self.suspect = True  # its lines may read differently now, so they are checked anew
+            return
+        saved.rules = self.identity.rules
+        self.scan = saved
+        self._ids = None
+        self._name = saved.signature.log if saved.signature else LOG
+
     def open(self) -> LogBytes:
         return LogBytes(self.identity.folder, self._name, self._archives)
 
     def catch_up(self, announced: Announced | None = None) -> Change | None:
         """Check what is new in the file, and say how the log differs from `announced`."""
-        signature = locate(self.identity.folder)
-        scan, before = self.scan, self.scan.end.position
+        scan = self.scan
+        scanned_to = scan.end.position
         known_problems = scan.problem_count
-        entries: list[Entry] | None = []
-        if signature != scan.signature or self.suspect:
-            entries = self._follow(signature)
-            self.suspect = False
-            before = before if self.scan is scan else START
-        elif self.info is None:
-            self.describe()
+        new_entries = self._scan_file()
+        if self.scan is not scan:
+            scanned_to = START
+            known_problems = 0
         if isinstance(announced, Signature):
             announced = self.position_when(announced)
         if announced is None or announced == self.head:
             return None
-        replaced = announced != before and not self.holds(announced)
-        start = START if replaced else announced
-        finished = self.info is not None and self.info.finished
-        known = entries if start == before else None
-        found = self.scan.problem_count - (known_problems if self.scan is scan else 0)
-        run_id = self.identity.run_id
-        return Change(run_id, start, self.head, known, finished, problems=found, replaced=replaced)
+        replaced = announced != scanned_to and not self.holds(announced)
+        before = START if replaced else announced
+        return Change(
+            self.identity.run_id,
+            before,
+            self.head,
+            entries=new_entries if before == scanned_to else None,
+            finished=self.info is not None and self.info.finished,
+            problems=self.scan.problem_count - known_problems,
+            replaced=replaced,
+        )
 
-    def _follow(self, signature: Signature | None) -> list[Entry] | None:
-        entries: list[Entry] | None = []
-        if signature is None or signature.name in LEGACY_TRACES or not self._is_safe(signature):
-            self.restore(Scan())
-        else:
-            self._name = signature.log
-            with self.open() as source:
-                try:
-                    self._verify(source, signature)
-                    entries = self._extend(source)
-                except RewrittenError:
-                    self.scan, self._ids = Scan(), EventIds()
-                    entries = self._extend(source)
-        self.scan.signature = signature
-        self.describe()
-        return entries
-
-    def _is_safe(self, signature: Signature) -> bool:
-        return stays_inside(self.identity.folder, signature.name)
-
-    def _verify(self, source: LogBytes, now: Signature) -> None:
-        was, blocks = self.scan.signature, self.scan.blocks
-        # A file that only grew is checked at both ends; reading checks the blocks between.
-        grew = was is not None and was.lives_on_in(now) and was.size != now.size
-        for block in {blocks[0], *blocks[-2:]} if grew and not self.suspect else blocks:
-            if not block.is_intact(source):
-                raise RewrittenError
-
-    def _extend(self, source: LogBytes) -> list[Entry] | None:
-        if source.size == self.scan.size:
-            return []
-        keep = source.size - self.scan.size <= _ANNOUNCED_BYTES
-        entries: list[Entry] = []
-        checked = self.scan.size
-        try:
-            for found in self.scan.extend(source, self.identity, self.ids()):
-                if (block := self.scan.blocks[-1]).offset >= checked:
-                    self._copies.keep(self.identity.run_id, block, found)
-                self._stop_if_closing(keep)
-                entries += found if keep else ()
-        except OSError:
-            self._ids = None  # it may hold ids of lines that the scan does not
-            raise
-        return entries if keep else None
-
-    def _stop_if_closing(self, is_short_job: bool) -> None:
-        if self.is_closing and not is_short_job:
-            raise StoreUnavailableError("the store is closing")
-
-    def describe(self) -> None:
+    def update_info(self) -> None:
         """Publish the scan's state as `info`, which readers can trust as one moment."""
-        scan, signature, run_id = self.scan, self.scan.signature, self.identity.run_id
+        scan = self.scan
+        signature = scan.signature
         if signature is None or not (scan.size or self._is_safe(signature)):
             self.info = None
             return
+        run_id = self.identity.run_id
         activity = signature.modified_ns / 1e9
         if signature.name in LEGACY_TRACES:
             summary = _legacy_summary(Path(self.identity.folder))
@@ -164,34 +129,26 @@ class RunLog:
                 self._stop_if_closing(is_short_job=block.offset < _ANNOUNCED_BYTES)
                 yield from self._entries_of(block, source)
 
-    def _entries_of(self, block: Block, source: LogBytes) -> list[Entry]:
-        entries = self._copies.find(self.identity.run_id, block)
-        if entries is None or not block.is_intact(source):
-            entries = block.entries(source, self.identity)
-            self._copies.keep(self.identity.run_id, block, entries)
-        return entries
-
     def read(self, after: Position) -> Page:
         """Raises StaleCursorError, or RewrittenError if the file is no longer what was checked."""
-        info, scan = self.info, self.scan
+        info = self.info
         head = info.head if info else START
         finished = info is not None and info.finished
-        if after in (head, Position(head.sequence)) and after.line == head.line:
+        if after in (head, head._replace(checksum=None)):
             return Page((), head, more=False, finished=finished)
+        scan = self.scan
         block = scan.blocks[scan.block_after(after)]
         entries: list[Entry] = []
         if block.length:
             with self.open() as source:
                 entries = self._entries_of(block, source)
-        passed, end = 0, block.start.position
-        while passed < len(entries) and not after.is_before(entries[passed].position):
-            end = entries[passed].position
-            passed += 1
-        if passed == len(entries) and end.is_before(after):
+        passed = sum(not after.is_before(entry.position) for entry in entries)
+        reached = entries[passed - 1].position if passed else block.start.position
+        if passed == len(entries) and reached.is_before(after):
             raise StaleCursorError
-        if after.checksum not in (None, end.checksum):
+        if after.checksum not in (None, reached.checksum) and not self._is_format_1_cursor(after):
             raise StaleCursorError
-        end = entries[-1].position if entries else end
+        end = entries[-1].position if entries else reached
         return Page(entries[passed:], end, more=end != head, finished=finished and end == head)
 
     def holds(self, position: Position) -> bool:
@@ -206,11 +163,102 @@ class RunLog:
             return self.head
         with self.open() as source:
             offset = source.size - source.live_size
-            offset += signature.size if signature.name == self._name else 0
+            if signature.name == self._name:
+                offset += signature.size
             if offset >= self.scan.size:
                 return self.head
             block = next(b for b in reversed(self.scan.blocks) if b.offset <= offset)
-            return block.check_again(source, self.identity, offset)[1].checkpoint().position
+            _, checker = block.check_again(source, self.identity, offset)
+            return checker.checkpoint().position
+
+    def _scan_file(self) -> list[Entry] | None:
+        """Bring the scan up to the file. Returns the new entries, or None if they are too many."""
+        signature = locate(self.identity.folder)
+        if signature == self.scan.signature and not self.suspect:
+            if self.info is None:  # the scan was restored
+                self.update_info()
+            return []
+        entries: list[Entry] | None = []
+        if signature is None or signature.name in LEGACY_TRACES or not self._is_safe(signature):
+            self._name = LOG
+            self._start_over()
+        else:
+            self._name = signature.log
+            with self.open() as source:
+                try:
+                    self._verify(source, signature)
+                    entries = self._extend(source)
+                except RewrittenError:
+                    self._start_over()
+                    entries = self._extend(source)
+        self.scan.signature = signature
+        self.suspect = False
+        self.update_info()
+        return entries
+
+    def _start_over(self) -> None:
+        self.scan = Scan(rules=self.identity.rules)
+        self._ids = None
+
+    def _is_safe(self, signature: Signature) -> bool:
+        return stays_inside(self.identity.folder, signature.name)
+
+    def _verify(self, source: LogBytes, now: Signature) -> None:
+        """Raise RewrittenError unless the scan still holds for the file."""
+        blocks = self.scan.blocks
+        if self.suspect:
+            for block in blocks:
+                self._stop_if_closing(is_short_job=block.offset < _ANNOUNCED_BYTES)
+                block.entries(source, self.identity)
+            return
+        was = self.scan.signature
+        if was is not None and was.lives_on_in(now) and was.size != now.size:
+            # A file that only grew is checked at both ends; reading checks the blocks between.
+            blocks = list({blocks[0], *blocks[-2:]})
+        if not all(block.is_intact(source) for block in blocks):
+            raise RewrittenError
+
+    def _extend(self, source: LogBytes) -> list[Entry] | None:
+        checked = self.scan.size
+        if source.size == checked:
+            return []
+        is_small = source.size - checked <= _ANNOUNCED_BYTES
+        entries: list[Entry] = []
+        try:
+            for found in self.scan.extend(source, self.identity, self.ids()):
+                block = self.scan.blocks[-1]
+                if block.offset >= checked:  # so `found` is the whole block
+                    self._copies.keep(self.identity.run_id, block, found)
+                self._stop_if_closing(is_short_job=is_small)
+                if is_small:
+                    entries += found
+        except OSError:
+            self._ids = None  # it may hold ids of lines that the scan does not
+            raise
+        return entries if is_small else None
+
+    def _stop_if_closing(self, *, is_short_job: bool) -> None:
+        if self.is_closing and not is_short_job:
+            raise StoreUnavailableError("the store is closing")
+
+    def _entries_of(self, block: Block, source: LogBytes) -> list[Entry]:
+        entries = self._copies.find(self.identity.run_id, block)
+        if entries is None or not block.is_intact(source):
+            entries = block.entries(source, self.identity)
+            self._copies.keep(self.identity.run_id, block, entries)
+        return entries
+
+    def _is_format_1_cursor(self, position: Position) -> bool:
+        """Version 1 of the stored formats covered every event as it is served."""
+        if self.scan.covers_served_bytes:
+            return False
+        checksum = 0
+        for entry in self.entries():
+            if position.is_before(entry.position):
+                break
+            served = entry.encoded if isinstance(entry, Record) else PROBLEM_BYTES
+            checksum = extend_checksum(served, checksum)
+        return checksum == position.checksum
 
 
 def _legacy_summary(folder: Path) -> RunSummary:

@@ -103,7 +103,7 @@ def _rewrite(log: LogIdentity, source: LogBytes, path: Path, original: str) -> t
     with atomic_file(path) as repaired:
         for piece in source.pieces(0, source.size, log.max_line_bytes + 1):
             if not continued and piece.strip(BLANK):
-                _, decoded = decode_line(piece, log, False, 0)
+                _, decoded = decode_line(piece, log.run_id, log.folder, False, 0)
                 if not isinstance(decoded, InvalidEventError) and ids.add(decoded[0].event_id, 0):
                     kept += 1
                     repaired.write(draft_event(dict(decoded[0]), *log[:2], None).line(kept) + b"\n")

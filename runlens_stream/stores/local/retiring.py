@@ -25,15 +25,6 @@ class _MovedOnError(Exception):
     """The log changed while we worked on it."""
 
 
-def folder_size(folder: Path) -> int:
-    size = 0
-    for parent, _, names in os.walk(folder):
-        for name in names:
-            with contextlib.suppress(OSError):
-                size += os.lstat(f"{parent}/{name}").st_size
-    return size
-
-
 @contextlib.contextmanager
 def _holding(log: RunLog, head: Position) -> Iterator[Signature]:
     """Keep our writers out while the log stands at `head`. Another writer takes no lock."""

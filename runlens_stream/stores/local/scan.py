@@ -33,6 +33,7 @@ class Block(NamedTuple):
     crc: int = 0  # of the file's bytes, to notice a change in place
     verbatim: bool = True  # the bytes are the records, so reading needs no parsing
     repeats: tuple[int, ...] = ()  # lines with a repeated id, which one block cannot tell
+    checksum: int | None = None  # at its end, if the checker computed that
 
     def is_intact(self, source: LogBytes) -> bool:
         crc, end = 0, self.offset + self.length
@@ -49,6 +50,8 @@ class Block(NamedTuple):
         else:
             crc, checker = self.check_again(source, log, self.offset + self.length)
             entries = checker.entries
+            if self.checksum not in (None, checker.checkpoint().position.checksum):
+                raise RewrittenError  # the same bytes no longer read the same
         if crc != self.crc:
             raise RewrittenError
         return list(entries)
@@ -71,17 +74,26 @@ class Scan:
     summary: RunSummary = field(default_factory=RunSummary)
     problems: tuple[Problem, ...] = ()
     problem_count: int = 0
-    signature: Signature | None = None  # of the file, when all of it had been looked at
+    signature: Signature | None = None  # of the file, when all of it had been checked
+    rules: str = ""  # the `LogIdentity.rules` that it was made under
+    covers_served_bytes: bool = True  # as in `LineChecker`
 
     @property
     def size(self) -> int:
         return self.blocks[-1].offset + self.blocks[-1].length
 
-    def moment(self) -> Callable[[], "Scan"]:
+    @property
+    def is_verbatim(self) -> bool:
+        return all(block.verbatim for block in self.blocks)
+
+    def snapshot(self) -> Callable[[], "Scan"]:
         """Makes, whenever it is called, a copy of the scan as it is now. Most are never needed."""
-        blocks, closed, last = self.blocks, len(self.blocks) - 1, self.blocks[-1]
+        blocks = self.blocks
+        closed = len(blocks) - 1
+        last = blocks[-1]
         rest = (self.end, self.summary, self.problems, self.problem_count, self.signature)
-        return lambda: Scan([*blocks[:closed], last], *rest)
+        reading = (self.rules, self.covers_served_bytes)
+        return lambda: Scan([*blocks[:closed], last], *rest, *reading)
 
     def block_after(self, position: Position) -> int:
         """The index of the block that holds the entry after `position`, or the last."""
@@ -114,7 +126,11 @@ class Scan:
             self.summary = self.summary.after(checker.events)
             self.end = checker.checkpoint()
             verbatim = block.verbatim and checker.verbatim
-            self.blocks[-1] = Block(*block[:2], length, crc, verbatim, block.repeats + repeats)
+            checksum = None if verbatim else self.end.position.checksum
+            self.covers_served_bytes &= checker.covers_served_bytes
+            self.blocks[-1] = Block(
+                block.offset, block.start, length, crc, verbatim, block.repeats + repeats, checksum
+            )
             yield checker.entries
 
     def add_own(self, records: Sequence[Record], events: Sequence[ObservabilityEvent]) -> None:
@@ -135,7 +151,7 @@ class Scan:
         self.summary = self.summary.after(events)
 
     def _add_bytes(self, data: bytes) -> None:
-        offset, start, length, crc, verbatim, repeats = self.blocks[-1]
+        offset, start, length, crc, verbatim, repeats, _ = self.blocks[-1]
         length, crc = length + len(data), zlib.crc32(data, crc)
         self.blocks[-1] = Block(offset, start, length, crc, verbatim, repeats)
 

@@ -13,13 +13,13 @@ from pydantic_core import from_json
 from runlens_stream.events.entries import START, Position
 from runlens_stream.events.filters import EVERY_TYPE
 from runlens_stream.explain.words import event_words
-from runlens_stream.stores.base import SearchHit, SearchIndex, SearchQuery, SearchUpdate
 from runlens_stream.stores.local.database import (
     Database,
     create_tables,
     schema_version,
     transaction,
 )
+from runlens_stream.stores.search import SearchHit, SearchIndex, SearchQuery, SearchUpdate
 
 SEARCH_FORMAT = 1
 _SCHEMA = """
@@ -44,24 +44,27 @@ def _prepare(db: sqlite3.Connection) -> None:
 
 class LocalSearch(SearchIndex):
     def __init__(self, path: Path | None) -> None:
-        self.database = Database(path, _prepare, rebuildable=True)
+        self._database = Database(path, _prepare, rebuildable=True)
 
     async def positions(self, run_ids: Sequence[str] | None = None) -> dict[str, Position]:
         sql = "SELECT run_id, position FROM runs"
         if run_ids is not None:
             sql += f" WHERE run_id IN ({','.join('?' * len(run_ids))})"
-        rows = await self.database.run(lambda db: db.execute(sql, run_ids or ()).fetchall())
+        rows = await self._database.run(lambda db: db.execute(sql, run_ids or ()).fetchall())
         return {run_id: Position.parse(position) for run_id, position in rows}
 
     async def add(self, updates: Sequence[SearchUpdate]) -> None:
-        await self.database.run(lambda db: _add(db, updates))
+        await self._database.run(lambda db: _add(db, updates))
 
     async def remove(self, run_id: str) -> None:
-        while await self.database.run(lambda db: _remove_some(db, run_id)):
+        while await self._database.run(lambda db: _remove_some(db, run_id)):
             pass
 
     async def find(self, query: SearchQuery) -> list[SearchHit]:
-        return await self.database.run(lambda db: _find(db, query))
+        return await self._database.run(lambda db: _find(db, query))
+
+    async def close(self) -> None:
+        await self._database.close()
 
 
 def _add(db: sqlite3.Connection, updates: Sequence[SearchUpdate]) -> None:

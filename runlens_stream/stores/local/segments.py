@@ -13,13 +13,17 @@ import zlib
 from collections.abc import Iterator
 from typing import IO, TYPE_CHECKING
 
-from runlens_stream.errors import StorageError
+from runlens_stream._support.cache import LruCache
+from runlens_stream.errors import RunUnreadableError
 from runlens_stream.events.limits import KIB
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
+_FileKey = tuple[int, int, int, int]
+
 _OPEN_ARCHIVES = 16
+_DAMAGED_ARCHIVES = 1024
 _FIRST_SEQUENCE = re.compile(rb'"sequence"\s*:\s*1\s*[,}]')
 
 
@@ -27,7 +31,8 @@ class Archives:
     """Recently read gzip files, inflated into nameless temporary files so that they can seek."""
 
     def __init__(self) -> None:
-        self._inflated: dict[tuple[int, ...], IO[bytes]] = {}
+        self._inflated = LruCache[_FileKey, IO[bytes]](_OPEN_ARCHIVES, lambda file: file.close())
+        self._damaged = LruCache[_FileKey, None](_DAMAGED_ARCHIVES)  # finding out costs as much
         self._lock = threading.Lock()
 
     def inflate(self, compressed: int) -> int:
@@ -35,25 +40,30 @@ class Archives:
         status = os.fstat(compressed)
         key = (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns)
         with self._lock:
-            file = self._inflated.pop(key) if key in self._inflated else _inflate(compressed)
-            self._inflated[key] = file
-            if len(self._inflated) > _OPEN_ARCHIVES:
-                self._inflated.pop(next(iter(self._inflated))).close()
+            file = self._inflated.get(key)
+            if file is None and key not in self._damaged:
+                file = _inflate(compressed)
+            if file is None:
+                self._damaged.put(key, None)
+                raise RunUnreadableError("the run's archive is not a whole gzip file")
+            self._inflated.put(key, file)
             return os.dup(file.fileno())
 
     def close(self) -> None:
-        while self._inflated:
-            self._inflated.popitem()[1].close()
+        for key, file in self._inflated.items():
+            self._inflated.pop(key)
+            file.close()
 
 
-def _inflate(compressed: int) -> IO[bytes]:
+def _inflate(compressed: int) -> IO[bytes] | None:
+    """None if the file is damaged."""
     with contextlib.ExitStack() as on_failure:
         file = on_failure.enter_context(tempfile.TemporaryFile())
         try:
             with open(compressed, "rb", closefd=False) as source, gzip.open(source) as content:
                 shutil.copyfileobj(content, file)
         except (gzip.BadGzipFile, EOFError, zlib.error):
-            raise StorageError("the run's archive is not a whole gzip file") from None
+            return None
         file.flush()
         on_failure.pop_all()
     return file

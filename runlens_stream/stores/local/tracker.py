@@ -1,20 +1,33 @@
 """Taking turns on each run's log, and keeping listeners and the index up with it.
 
-One task at a time owns a run. It takes all the appends and look-ups that are waiting, does them
-in one step in a thread, announces the changes, and only then answers the callers. A caller
-that is cancelled therefore cannot come between storing and announcing.
+Invariants:
+- At most one task works on a run, in steps. A step takes all the appends and refreshes that are
+  waiting, does them in a thread, announces the changes, and only then answers the callers. A
+  caller that is cancelled therefore cannot come between storing and announcing.
+- A run is in `_active` while it has such a task, and only idle runs are evicted, so one file
+  never has two `RunLog`s at work.
+- `_announced` is how far listeners know each run. Every change starts there, so changes neither
+  overlap nor leave a gap. Until `attach_index`, only our own appends are announced.
+- `seen` is the file as the index has it, or soon will. The watcher reports what differs from it.
 """
 
 import asyncio
+import errno
 import logging
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from runlens_stream._support.tasks import Tasks
-from runlens_stream._support.threads import Workers, settle
-from runlens_stream.errors import RunLensError, StorageError, StoreUnavailableError
+from runlens_stream._support.cache import LruCache
+from runlens_stream._support.tasks import Tasks, settle
+from runlens_stream._support.threads import Workers
+from runlens_stream.errors import (
+    RunLensError,
+    RunUnreadableError,
+    StorageError,
+    StoreUnavailableError,
+)
 from runlens_stream.events.codec import Draft
 from runlens_stream.events.entries import START, Position
 from runlens_stream.events.model import ObservabilityEvent, check_run_id
@@ -30,23 +43,34 @@ from runlens_stream.stores.local.writer import LogWriter
 
 logger = logging.getLogger("runlens_stream")
 
-_LOGS_IN_MEMORY = 2048
+_IDLE_LOGS_IN_MEMORY = 2048
 _INDEX_DELAY_SECONDS = 0.25
+_BLOCKS_WORTH_SAVING = 4
+# These are about one file. Others, such as too many open files, pass by themselves.
+_UNREADABLE = (errno.EACCES, errno.EPERM, errno.EIO, errno.EISDIR, errno.ELOOP)
 
 UNSEEN = Signature("", 0, 0, 0)
 """Differs from every file and from no file, so the run's next step reaches the index."""
 
 
 @dataclass(slots=True)
+class _Step:
+    """What one step is asked for, and what came of it."""
+
+    appends: list[Append] = field(default_factory=list)
+    refreshes: list[asyncio.Future[RunLog]] = field(default_factory=list)
+    changes: list[Change] = field(default_factory=list)
+    was_suspect: bool = False
+    grew_from: Position | None = None  # None if the log had to be checked anew
+
+
+@dataclass(slots=True)
 class _Run:
     log: RunLog
     writer: LogWriter
-    appends: list[Append] = field(default_factory=list)
-    lookers: list[asyncio.Future[RunLog]] = field(default_factory=list)
-    wanted: bool = False
-    busy: bool = False
-    fresh: bool = True
-    complaint: str | None = None
+    next_step: _Step | None = None
+    is_restored: bool = False  # the index was asked for its saved scan
+    last_error: str | None = None
 
 
 class Tracker:
@@ -59,12 +83,14 @@ class Tracker:
         fsync: bool,
         max_line_bytes: int,
     ) -> None:
+        self.seen: dict[str, Signature] = {}
         self._root = root
         self._workers = workers
         self._announce = announce
         self._fsync = fsync
         self._max_line_bytes = max_line_bytes
-        self._runs: dict[str, _Run] = {}  # least recently used first
+        self._active: dict[str, _Run] = {}
+        self._idle = LruCache[str, _Run](_IDLE_LOGS_IN_MEMORY)
         self._archives = Archives()
         self._copies = Copies()
         self._closing = threading.Event()
@@ -74,177 +100,193 @@ class Tracker:
         self._announced: dict[str, Announced] = {}
         self._unsaved: dict[str, RunUpdate] = {}
         self._saving = asyncio.Lock()
-        self._save_scheduled = False
-        self.seen: dict[str, Signature] = {}
 
-    def follow(
+    def attach_index(
         self, index: Index, announced: dict[str, Announced], seen: dict[str, Signature]
     ) -> None:
         """Start to feed `index`, and to announce what lies past `announced`."""
-        self._index, self._announced, self.seen = index, announced, seen
+        self._index = index
+        self._announced = announced
+        self.seen = seen
         # What we appended while the root was being surveyed is announced already.
-        for run_id, run in self._runs.items():
-            ours, surveyed = run.log.scan.signature, announced.get(run_id)
-            is_newer = isinstance(surveyed, Signature) and ours and ours.size > surveyed.size
-            if ours and (surveyed is None or is_newer):
+        for run_id, run in (*self._idle.items(), *self._active.items()):
+            ours = run.log.scan.signature
+            surveyed = announced.get(run_id)
+            if ours is None:
+                continue
+            if surveyed is None or (isinstance(surveyed, Signature) and ours.size > surveyed.size):
                 announced[run_id] = run.log.head
 
     def append(
         self, run_id: str, drafts: Sequence[Draft]
     ) -> asyncio.Future[list[ObservabilityEvent]]:
         append = Append(drafts, asyncio.get_running_loop().create_future())
-        self.nudge(run_id).appends.append(append)
+        self._next_step(run_id).appends.append(append)
         return append.future
 
-    def look(self, run_id: str) -> asyncio.Future[RunLog]:
+    def refresh(self, run_id: str) -> asyncio.Future[RunLog]:
         """The run's log, caught up with its file."""
         future: asyncio.Future[RunLog] = asyncio.get_running_loop().create_future()
-        self.nudge(run_id).lookers.append(future)
+        self._next_step(run_id).refreshes.append(future)
         return future
 
-    def nudge(self, run_id: str) -> _Run:
-        """Have the run take a step soon."""
-        if self._closing.is_set():
-            raise StoreUnavailableError("the store is closed")
-        run = self._runs.pop(run_id) if run_id in self._runs else self._new_run(run_id)
-        self._runs[run_id] = run
-        run.wanted = True
-        if not run.busy:
-            run.busy = True
-            self._steps.start(self._own(run_id, run))
-        return run
-
-    def _new_run(self, run_id: str) -> _Run:
-        if len(self._runs) >= _LOGS_IN_MEMORY and (
-            idle := next((other for other, run in self._runs.items() if not run.busy), None)
-        ):
-            del self._runs[idle]
-        folder = f"{self._root}/{check_run_id(run_id)}"
-        log = RunLog(
-            LogIdentity(run_id, folder, self._max_line_bytes),
-            self._archives,
-            self._copies,
-            self._closing,
-        )
-        return _Run(log, LogWriter(log, fsync=self._fsync))
-
-    async def _own(self, run_id: str, run: _Run) -> None:
-        try:
-            while run.wanted:
-                appends, lookers = run.appends, run.lookers
-                run.appends, run.lookers, run.wanted = [], [], False
-                await self._take_step(run_id, run, appends, lookers)
-        finally:
-            run.busy = False
-
-    async def _take_step(
-        self, run_id: str, run: _Run, appends: list[Append], lookers: list[asyncio.Future[RunLog]]
-    ) -> None:
-        log, changes = run.log, list[Change]()
-        scan, before, suspect = log.scan, log.scan.end.position, log.suspect
-        announced = self._announced.get(run_id, START) if self._index else None
-        looked: RunLog | Exception = log
-        try:
-            outcomes = await self._workers.run(self._step, run, appends, announced, changes)
-        except Exception as error:  # noqa: BLE001 - every waiting caller is told
-            looked = _explain(error)
-            outcomes = [looked] * len(appends)
-            if str(looked) != run.complaint and not self._closing.is_set():
-                run.complaint = str(looked)  # the sweep tries again and again; say it once
-                logger.warning("cannot read run %r: %s", run_id, looked)
-        if self._index:
-            if changes or not isinstance(looked, Exception):
-                self._announced[run_id] = log.head
-                if suspect or log.scan.signature != self.seen.get(run_id):
-                    self._note(run_id, log, before if log.scan is scan else None)
-            if log.info is None:
-                self._announced.pop(run_id, None)
-        for change in changes:
-            self._announce(change)
-        for append, outcome in zip(appends, outcomes, strict=True):
-            settle(append.future, outcome)
-        for looker in lookers:
-            settle(looker, looked)
-
-    def _step(
-        self, run: _Run, appends: list[Append], announced: Announced | None, changes: list[Change]
-    ) -> list[Outcome]:
-        log = run.log
-        if run.fresh and self._index and (saved := self._index.saved_scan(log.identity.run_id)):
-            log.restore(saved)
-        run.fresh = False
-        outcomes: list[Outcome] = []
-        if appends:
-            try:
-                return run.writer.append([a.drafts for a in appends], announced, changes.append)
-            except (RunLensError, OSError, RewrittenError) as error:
-                log.suspect |= isinstance(error, RewrittenError)
-                outcomes = [_explain(error)] * len(appends)
-        if change := log.catch_up(changes[-1].end if changes else announced):
-            changes.append(change)
-        return outcomes
-
-    def _note(self, run_id: str, log: RunLog, grew_from: Position | None) -> None:
-        """Queue the run for the index."""
-        if signature := log.scan.signature:
-            self.seen[run_id] = signature
-        else:
-            self.seen.pop(run_id, None)
-        if grew_from and run_id in self._unsaved:
-            grew_from = self._unsaved[run_id].grew_from
-        self._unsaved[run_id] = RunUpdate.of(log, grew_from)
-        self._schedule_save()
-
-    def _schedule_save(self) -> None:
-        if not self._save_scheduled and not self._closing.is_set():
-            self._save_scheduled = True
-            self._timers.start(self._save_later())
-
-    async def _save_later(self) -> None:
-        await asyncio.sleep(_INDEX_DELAY_SECONDS)
-        self._save_scheduled = False
-        try:
-            await self.save()
-        except RunLensError as error:
-            logger.warning("the index is behind: %s", error)
+    def refresh_soon(self, run_id: str) -> None:
+        """Like `refresh`, for a caller that does not wait."""
+        self._next_step(run_id)
 
     async def save(self) -> None:
         """Bring the index up with all that has been announced."""
         async with self._saving:
             if not (self._unsaved and self._index):
                 return
-            updates, self._unsaved = self._unsaved, {}
+            updates = self._unsaved
+            self._unsaved = {}
             try:
                 outdated = await self._index.update(updates.values())
             except BaseException:
                 again = {run_id: run._replace(grew_from=None) for run_id, run in updates.items()}
                 self._unsaved = again | self._unsaved
-                self._schedule_save()
+                self._save_soon()
                 raise
         for run_id in outdated:
             self.seen[run_id] = UNSEEN
             if not self._closing.is_set():
-                self.nudge(run_id)
+                self.refresh_soon(run_id)
 
     async def close(self) -> None:
         self._closing.set()
         await self._steps.wait()
         await self._timers.cancel()
-        for run_id, run in self._runs.items():
+        for run_id, run in self._idle.items():
             # A long run's scan is saved only now and then. The next start need not check the rest.
             is_indexed = self._index and run.log.scan.signature == self.seen.get(run_id)
-            if is_indexed and len(run.log.scan.blocks) > 4 and run_id not in self._unsaved:
-                self._note(run_id, run.log, None)
+            is_long = len(run.log.scan.blocks) > _BLOCKS_WORTH_SAVING
+            if is_indexed and is_long and run_id not in self._unsaved:
+                self._queue_for_index(run_id, run.log, None)
+        await self._try_to_save()
+        self._archives.close()
+
+    def _next_step(self, run_id: str) -> _Step:
+        if self._closing.is_set():
+            raise StoreUnavailableError("the store is closed")
+        run = self._active.get(run_id) or self._idle.pop(run_id) or self._new_run(run_id)
+        self._active[run_id] = run
+        if run.next_step is None:
+            run.next_step = _Step()
+            self._steps.ensure_running(self._take_steps, run_id)
+        return run.next_step
+
+    def _new_run(self, run_id: str) -> _Run:
+        identity = LogIdentity(run_id, f"{self._root}/{check_run_id(run_id)}", self._max_line_bytes)
+        log = RunLog(identity, self._archives, self._copies, self._closing)
+        return _Run(log, LogWriter(log, fsync=self._fsync))
+
+    async def _take_steps(self, run_id: str) -> None:
+        run = self._active[run_id]
+        try:
+            while step := run.next_step:
+                run.next_step = None
+                await self._take_step(run_id, run, step)
+        finally:
+            self._idle.put(run_id, self._active.pop(run_id))
+
+    async def _take_step(self, run_id: str, run: _Run, step: _Step) -> None:
+        announced = self._announced.get(run_id, START) if self._index else None
+        failure = None
+        try:
+            outcomes = await self._workers.run(self._work_on_files, run, step, announced)
+        except Exception as error:  # noqa: BLE001 - every waiting caller is told
+            failure = as_store_error(error)
+            outcomes = [failure] * len(step.appends)
+            self._log_once(run_id, run, failure)
+        if self._index and (step.changes or failure is None):
+            self._record_progress(run_id, run.log, step)
+        for change in step.changes:
+            self._announce(change)
+        for append, outcome in zip(step.appends, outcomes, strict=True):
+            settle(append.future, outcome)
+        for refresh in step.refreshes:
+            settle(refresh, failure or run.log)
+
+    def _work_on_files(self, run: _Run, step: _Step, announced: Announced | None) -> list[Outcome]:
+        """The part of a step that runs in a thread. Returns each append's outcome."""
+        log = run.log
+        if not run.is_restored and self._index:
+            saved = self._index.saved_scan(log.identity.run_id)
+            if saved:
+                log.restore(saved)
+        run.is_restored = True
+        scan = log.scan
+        before = scan.end.position
+        step.was_suspect = log.suspect
+        try:
+            return _append_or_catch_up(run, step, announced)
+        finally:
+            if log.scan is scan and not step.was_suspect:
+                step.grew_from = before
+
+    def _log_once(self, run_id: str, run: _Run, failure: Exception) -> None:
+        """The sweep tries again and again."""
+        if str(failure) != run.last_error and not self._closing.is_set():
+            run.last_error = str(failure)
+            logger.warning("cannot read run %r: %s", run_id, failure)
+
+    def _record_progress(self, run_id: str, log: RunLog, step: _Step) -> None:
+        if log.info is None:
+            self._announced.pop(run_id, None)
+        else:
+            self._announced[run_id] = log.head
+        if step.was_suspect or log.scan.signature != self.seen.get(run_id):
+            self._queue_for_index(run_id, log, step.grew_from)
+
+    def _queue_for_index(self, run_id: str, log: RunLog, grew_from: Position | None) -> None:
+        if log.scan.signature:
+            self.seen[run_id] = log.scan.signature
+        else:
+            self.seen.pop(run_id, None)
+        if grew_from and run_id in self._unsaved:
+            grew_from = self._unsaved[run_id].grew_from
+        self._unsaved[run_id] = RunUpdate.of(log, grew_from)
+        self._save_soon()
+
+    def _save_soon(self) -> None:
+        if not self._closing.is_set():
+            self._timers.ensure_running(self._keep_saving)
+
+    async def _keep_saving(self) -> None:
+        while self._unsaved:
+            await asyncio.sleep(_INDEX_DELAY_SECONDS)
+            await self._try_to_save()
+
+    async def _try_to_save(self) -> None:
         try:
             await self.save()
         except RunLensError as error:
             logger.warning("the index is behind: %s", error)
-        self._archives.close()
 
 
-def _explain(error: Exception) -> Exception:
+def _append_or_catch_up(run: _Run, step: _Step, announced: Announced | None) -> list[Outcome]:
+    """Appending catches up too. If it is refused, what others wrote must still be announced."""
+    outcomes: list[Outcome] = []
+    if step.appends:
+        batches = [append.drafts for append in step.appends]
+        try:
+            return run.writer.append(batches, announced, step.changes.append)
+        except (RunLensError, OSError, RewrittenError) as error:
+            if isinstance(error, RewrittenError):
+                run.log.suspect = step.was_suspect = True
+            outcomes = [as_store_error(error)] * len(batches)
+    change = run.log.catch_up(step.changes[-1].end if step.changes else announced)
+    if change:
+        step.changes.append(change)
+    return outcomes
+
+
+def as_store_error(error: Exception) -> Exception:
+    """What a caller is told of a failure on a log's files."""
     if isinstance(error, OSError):
-        return StorageError(f"the run's log could not be read or written: {error.strerror}")
+        kind = RunUnreadableError if error.errno in _UNREADABLE else StorageError
+        return kind(f"the run's log could not be read or written: {error.strerror}")
     if isinstance(error, RewrittenError):
         return StoreUnavailableError("the run's log was rewritten meanwhile; try again")
     return error

@@ -67,7 +67,7 @@ class LogWriter:
                 ids.add(event_id, event.sequence)
             log.scan.add_own(plan.records, list(plan.events.values()))
             log.scan.signature = signature
-            log.describe()
+            log.update_info()
             finished = log.scan.summary.outcome != "running"
             announce(
                 Change(log.identity.run_id, before, log.head, plan.records, finished, own=True)

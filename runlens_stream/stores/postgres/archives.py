@@ -3,7 +3,7 @@
 import gzip
 
 from runlens_stream.errors import StorageError
-from runlens_stream.events.entries import START, Position, Record
+from runlens_stream.events.entries import START, Position, records_in
 from runlens_stream.stores.postgres.database import LONG_JOB_SECONDS, Database
 from runlens_stream.stores.postgres.rows import (
     INSERT_EVENTS,
@@ -28,9 +28,7 @@ async def archive(database: Database, run_id: str, head: Position) -> int | None
         at, size = START, 0
         while at != head:
             page = await read_page(connection, run_id, at)
-            records = [
-                entry for entry in (page.entries if page else ()) if isinstance(entry, Record)
-            ]
+            records = records_in(page.entries) if page else []
             part = gzip.compress(b"".join(record.encoded + b"\n" for record in records), 6, mtime=0)
             stored = await connection.fetchrow(
                 "INSERT INTO runlens_archives VALUES ($1, $2, $3, $4) RETURNING *",

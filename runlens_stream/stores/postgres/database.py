@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 else:
     Connection = asyncpg.Connection
 
-PATIENCE_SECONDS = 3.0
+TIMEOUT_SECONDS = 3.0
 LONG_JOB_SECONDS = 600.0
 
 _CONNECTIONS = 8
@@ -48,7 +48,7 @@ class Database:
         self._closed = False
 
     @contextlib.asynccontextmanager
-    async def connection(self, seconds: float = PATIENCE_SECONDS) -> AsyncIterator[Connection]:
+    async def connection(self, seconds: float = TIMEOUT_SECONDS) -> AsyncIterator[Connection]:
         """A pooled connection, for at most `seconds`."""
         async with self._places:
             while self._idle and self._idle[-1].is_closed():
@@ -67,14 +67,14 @@ class Database:
                 self._idle.append(connection)
 
     @contextlib.asynccontextmanager
-    async def transaction(self, seconds: float = PATIENCE_SECONDS) -> AsyncIterator[Connection]:
+    async def transaction(self, seconds: float = TIMEOUT_SECONDS) -> AsyncIterator[Connection]:
         async with self.connection(seconds) as connection:
             await connection.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
             yield connection
             await connection.execute("COMMIT")
 
     async def fetch(
-        self, query: str, *values: Any, seconds: float = PATIENCE_SECONDS
+        self, query: str, *values: Any, seconds: float = TIMEOUT_SECONDS
     ) -> list[asyncpg.Record]:
         async with self.connection(seconds) as connection:
             return await connection.fetch(query, *values)
@@ -85,7 +85,7 @@ class Database:
         with self.translated():
             try:
                 connection = await asyncpg.connect(
-                    self._url, timeout=PATIENCE_SECONDS, server_settings=_SETTINGS
+                    self._url, timeout=TIMEOUT_SECONDS, server_settings=_SETTINGS
                 )
             except (ValueError, asyncpg.ClientConfigurationError):
                 raise ConfigurationError("store is not a valid postgresql:// URL") from None
@@ -146,5 +146,5 @@ async def keep_alive(connection: Connection) -> None:
     connection.add_termination_listener(lambda _: lost.set())
     while not connection.is_closed():
         await wait_until(lost, _PING_SECONDS)
-        async with asyncio.timeout(PATIENCE_SECONDS):
+        async with asyncio.timeout(TIMEOUT_SECONDS):
             await connection.execute("SELECT 1")

@@ -1,12 +1,19 @@
 """Writing the journal, and following it to announce what any server has written.
 
-NOTIFY is only a hint: it is lost while the listener is away. A sweep stands behind it.
+Invariants:
+- A writer holds the counter's row until it commits, so numbers become visible in order, and a
+  reader that has seen a number has missed none before it.
+- `_last` is the last row announced. Rows are announced once each and in order, whether a poll
+  meets them first or their own writer does.
+- NOTIFY is only a hint: it is lost while the listener is away. A sweep stands behind it.
+- If `_last` is no longer in the table, the database was restored, and no position is trusted.
 """
 
 import asyncio
 import contextlib
 import secrets
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import asyncpg
 
@@ -56,12 +63,19 @@ FROM (
 """
 HEAD = "SELECT * FROM runlens_journal ORDER BY number DESC LIMIT 1"
 
-Place = tuple[int, int]
-"""A row's number and stamp."""
+
+class RowId(NamedTuple):
+    number: int
+    stamp: int
+
+    @staticmethod
+    def of(row: asyncpg.Record) -> "RowId":
+        return RowId(row["number"], row["stamp"])
 
 
 def journal_row(row: asyncpg.Record) -> JournalRow:
-    before, end = Position.parse(row["start"]), Position.parse(row["stop"])
+    before = Position.parse(row["start"])
+    end = Position.parse(row["stop"])
     return JournalRow(row["number"], row["stamp"], row["run_id"], before, end, row["replaced"])
 
 
@@ -69,133 +83,136 @@ class Journal:
     def __init__(self, database: Database, announce: Callable[[Change], None]) -> None:
         self._database = database
         self._announce = announce
-        self._place: Place | None = None  # of the last row announced; None until `follow`
-        self._own: dict[Place, Change] = {}
+        self._last: RowId | None = None  # None until `follow`
+        self._own: dict[RowId, Change] = {}  # written here, and not announced yet
         self._polling = asyncio.Lock()
-        self._polls = 0
-        self._hinted = 0
-        self._hint = asyncio.Event()
+        self._polls_begun = 0
+        self._notified = asyncio.Event()
+        self._notified_number: int | None = None
         self._tasks = Tasks()
 
-    async def write(self, connection: Connection, changes: Sequence[Change]) -> dict[Place, Change]:
+    async def write(self, connection: Connection, changes: Sequence[Change]) -> dict[RowId, Change]:
         """Add rows as a transaction's last step. Pass the result to `committed` afterwards."""
         stamps = [secrets.randbits(31) for _ in changes]
-        rows = [
-            (
-                stamp,
-                c.run_id,
-                str(c.before),
-                str(c.end),
-                c.replaced,
-                c.finished,
-                sum(map(entry_size, c.entries or ())),
-            )
-            for stamp, c in zip(stamps, changes, strict=True)
-        ]
-        last = await connection.fetchval(_WRITE, *columns(rows))
-        numbers = range(last - len(changes) + 1, last + 1)
-        written = dict(zip(zip(numbers, stamps, strict=True), changes, strict=True))
-        if self._place:  # a poll may meet them before the writer hears that they are committed
+        rows = list(map(_row_values, stamps, changes))
+        last_number = await connection.fetchval(_WRITE, *columns(rows))
+        numbers = range(last_number - len(changes) + 1, last_number + 1)
+        written = dict(zip(map(RowId, numbers, stamps), changes, strict=True))
+        if self._last:  # a poll may meet them before the writer hears that they are committed
             self._own |= written
         return written
 
-    async def committed(self, written: dict[Place, Change]) -> None:
+    async def committed(self, written: dict[RowId, Change]) -> None:
         """Announce the rows, after any of other servers that lie before them."""
-        for place, change in written.items():
-            if self._place is None:
+        for row_id, change in written.items():
+            if self._last is None:
                 self._announce(change)
-            elif place[0] == self._place[0] + 1:
-                self._pass(place, change)
-            elif place[0] > self._place[0]:
+            elif row_id.number == self._last.number + 1:
+                self._advance_to(row_id, change)
+            elif row_id.number > self._last.number:
                 with contextlib.suppress(RunLensError):  # they are stored; the sweep will tell
                     await self.poll()
                 return
 
     async def follow(self) -> None:
+        """From now on, announce other servers' rows too."""
         async with self._polling:
-            if self._place is None:
+            if self._last is None:
                 (head,) = await self._database.fetch(HEAD)
-                self._place = (head["number"], head["stamp"])
+                self._last = RowId.of(head)
                 self._tasks.start(self._listen())
                 self._tasks.start(self._sweep())
 
     async def poll(self) -> None:
         """Announce all that was committed before this call. Callers at one time share a query."""
-        wanted = self._polls + 1
+        begun_before = self._polls_begun
         async with self._polling:
-            if self._polls < wanted:
-                self._polls += 1
-                try:
-                    while self._place and await self._read_on(self._place):
-                        pass
-                except BaseException:
-                    self._polls -= 1
-                    raise
+            if self._polls_begun > begun_before:  # one began after this call, and has ended well
+                return
+            self._polls_begun += 1
+            try:
+                while self._last and await self._announce_next_rows(self._last):
+                    pass
+            except BaseException:
+                self._polls_begun -= 1
+                raise
 
     async def close(self) -> None:
         await self._tasks.cancel()
 
-    async def _read_on(self, place: Place) -> bool:
-        rows = await self._database.fetch(_POLL, place[0], _ROWS_A_POLL, MIB)
-        if not rows or (rows[0]["number"], rows[0]["stamp"]) != place:
+    async def _announce_next_rows(self, last: RowId) -> bool:
+        """Returns whether there may be more."""
+        rows = await self._database.fetch(_POLL, last.number, _ROWS_A_POLL, MIB)
+        if not rows or RowId.of(rows[0]) != last:
             await self._start_over()
             return False
         for row in rows[1:]:
-            if self._place and row["number"] > self._place[0]:
-                self._pass((row["number"], row["stamp"]), _change(row))
+            if self._last and row["number"] > self._last.number:  # or its writer was quicker
+                self._advance_to(RowId.of(row), _change(row))
         return len(rows) == _ROWS_A_POLL
 
-    def _pass(self, place: Place, change: Change) -> None:
-        self._place = place
-        self._announce(self._own.pop(place, change))
-        for failed in (
-            [own for own in self._own if own[0] < place[0]] if len(self._own) > _ROWS_A_POLL else ()
-        ):
-            del self._own[failed]
+    def _advance_to(self, row_id: RowId, change: Change) -> None:
+        self._last = row_id
+        self._announce(self._own.pop(row_id, change))
+        if len(self._own) > _ROWS_A_POLL:  # those that we have passed were rolled back
+            self._own = {own: c for own, c in self._own.items() if own.number > row_id.number}
 
     async def _start_over(self) -> None:
-        """The database was restored from a backup: everyone must check their position."""
+        """Announce every run as replaced, which has each reader check its position."""
         (head,) = await self._database.fetch(HEAD)
         runs = await self._database.fetch("SELECT * FROM runlens_runs", seconds=LONG_JOB_SECONDS)
-        self._place = (head["number"], head["stamp"])
+        self._last = RowId.of(head)
         for run in runs:
-            end, finished = head_of(run), run["status"] != "running"
+            end = head_of(run)
+            finished = run["status"] != "running"
             self._announce(Change(run["run_id"], end, end, (), finished, replaced=True))
 
     def _on_notification(
         self, _connection: object, _pid: int, _channel: str, payload: object
     ) -> None:
-        self._hinted = int(text) if (text := str(payload)).isdecimal() else 0
-        self._hint.set()
+        text = str(payload)
+        self._request_poll(int(text) if text.isdecimal() else None)
+
+    def _request_poll(self, number: int | None) -> None:
+        self._notified_number = number
+        self._notified.set()
 
     async def _sweep(self) -> None:
         while True:
-            if not await wait_until(self._hint, _SWEEP_SECONDS):
-                self._hinted = 0
-            self._hint.clear()
-            if not (self._place and self._hinted == self._place[0]):  # or it is our own, and told
-                with contextlib.suppress(RunLensError):
-                    await self.poll()
+            was_notified = await wait_until(self._notified, _SWEEP_SECONDS)
+            self._notified.clear()
+            if was_notified and self._last and self._notified_number == self._last.number:
+                continue  # it was our own row, which is announced
+            with contextlib.suppress(RunLensError):
+                await self.poll()
 
     async def _listen(self) -> None:
         while True:
             with contextlib.suppress(RunLensError):
-                connection = await self._database.connect()
-                try:
-                    with self._database.translated():
-                        await connection.add_listener(_CHANNEL, self._on_notification)
-                        self._hinted = 0
-                        self._hint.set()  # for what came while nobody listened
-                        await keep_alive(connection)
-                finally:
-                    connection.terminate()
+                await self._listen_until_lost()
             await asyncio.sleep(_RECONNECT_SECONDS)
+
+    async def _listen_until_lost(self) -> None:
+        connection = await self._database.connect()
+        try:
+            with self._database.translated():
+                await connection.add_listener(_CHANNEL, self._on_notification)
+                self._request_poll(None)  # for what came while nobody listened
+                await keep_alive(connection)
+        finally:
+            connection.terminate()
+
+
+def _row_values(stamp: int, change: Change) -> tuple[object, ...]:
+    size = sum(map(entry_size, change.entries or ()))
+    start, stop = str(change.before), str(change.end)
+    return stamp, change.run_id, start, stop, change.replaced, change.finished, size
 
 
 def _change(row: asyncpg.Record) -> Change:
+    """With its events, if the poll brought all of them along."""
     _, _, run_id, before, end, replaced = journal_row(row)
     records = list(split_records(row["lines"] or b"", before))
-    is_whole = (records[-1].position if records else before) == end
-    return Change(
-        run_id, before, end, records if is_whole else None, row["finished"], replaced=replaced
-    )
+    reached = records[-1].position if records else before
+    entries = records if reached == end else None
+    return Change(run_id, before, end, entries, row["finished"], replaced=replaced)

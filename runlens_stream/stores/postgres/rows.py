@@ -2,11 +2,13 @@
 
 import gzip
 import hashlib
+import zlib
 from collections.abc import Sequence
 
 import asyncpg
 from pydantic import TypeAdapter
 
+from runlens_stream.errors import RunUnreadableError
 from runlens_stream.events.entries import START, Position, Record, split_records
 from runlens_stream.explain.summary import RunSummary
 from runlens_stream.stores.base import PAGE_BYTES, Page, RunInfo
@@ -66,7 +68,11 @@ def run_info(run: asyncpg.Record) -> RunInfo:
 def archived_records(archive: asyncpg.Record) -> tuple[Position, list[Record]]:
     """Where a part begins, and its records."""
     start = Position(archive["after_sequence"], 0, archive["after_checksum"])
-    return start, list(split_records(gzip.decompress(archive["part"]), start))
+    try:
+        lines = gzip.decompress(archive["part"])
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        raise RunUnreadableError("the run's archive is not a whole gzip file") from None
+    return start, list(split_records(lines, start))
 
 
 async def read_page(connection: Connection, run_id: str, after: Position) -> Page | None:

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 
 from runlens_stream.events.entries import Position, Record
 from runlens_stream.events.filters import EVERY_TYPE
-from runlens_stream.stores.base import SearchHit, SearchIndex, SearchQuery, SearchUpdate
 from runlens_stream.stores.postgres.database import LONG_JOB_SECONDS, Connection, Database
 from runlens_stream.stores.postgres.rows import columns, read_page
+from runlens_stream.stores.search import SearchHit, SearchIndex, SearchQuery, SearchUpdate
 
 _LEXEME_CHARACTERS = 100
 _SEARCH_SECONDS = 30
@@ -72,7 +72,8 @@ class PostgresSearch(SearchIndex):
 
     async def remove(self, run_id: str) -> None:
         async with self._database.transaction(LONG_JOB_SECONDS) as connection:
-            await remove_from_search(connection, run_id)
+            await connection.execute("DELETE FROM runlens_search_runs WHERE run_id = $1", run_id)
+            await connection.execute("DELETE FROM runlens_search WHERE run_id = $1", run_id)
 
     async def find(self, query: SearchQuery) -> list[SearchHit]:
         # Words hold only letters and digits, so nothing in them can be read as syntax.
@@ -117,11 +118,6 @@ class PostgresSearch(SearchIndex):
 def _type_lexeme(event_type: str) -> str:
     """Unlike any word, and free of syntax. A prefix of a type stays a prefix."""
     return f"#{event_type.encode().hex()}"
-
-
-async def remove_from_search(connection: Connection, run_id: str) -> None:
-    await connection.execute("DELETE FROM runlens_search_runs WHERE run_id = $1", run_id)
-    await connection.execute("DELETE FROM runlens_search WHERE run_id = $1", run_id)
 
 
 async def _from_archive(connection: Connection, run_id: str, sequence: int) -> bytes | None:

@@ -8,7 +8,7 @@ from runlens_stream._support.tasks import Tasks
 from runlens_stream.errors import RunLensError
 from runlens_stream.stores.base import StateChange, StateStore
 from runlens_stream.stores.postgres.database import (
-    PATIENCE_SECONDS,
+    TIMEOUT_SECONDS,
     Connection,
     Database,
     keep_alive,
@@ -60,7 +60,7 @@ class PostgresState(StateStore):
 
     async def commit(self, changes: Iterable[StateChange]) -> None:
         if final := {change[:2]: change for change in changes}:
-            seconds = PATIENCE_SECONDS + len(final) / 1000
+            seconds = TIMEOUT_SECONDS + len(final) / 1000
             await self._database.fetch(_COMMIT, *columns(list(final.values())), seconds=seconds)
 
     async def setdefault(self, space: str, key: str, value: str) -> str:
@@ -75,8 +75,8 @@ class PostgresState(StateStore):
         connection, lost, guard = await self._database.connect(), asyncio.Event(), Tasks()
         try:
             with self._database.translated():
-                await connection.execute(_SILENT_HOLDER, timeout=PATIENCE_SECONDS)
-                while not await connection.fetchval(_TRY_LOCK, name, timeout=PATIENCE_SECONDS):  # noqa: ASYNC110
+                await connection.execute(_SILENT_HOLDER, timeout=TIMEOUT_SECONDS)
+                while not await connection.fetchval(_TRY_LOCK, name, timeout=TIMEOUT_SECONDS):  # noqa: ASYNC110
                     await asyncio.sleep(_LEASE_POLL_SECONDS)
             guard.start(self._watch(connection, lost))
             yield lost

@@ -23,18 +23,18 @@ from runlens_stream.stores.postgres import archives
 from runlens_stream.stores.postgres.database import LONG_JOB_SECONDS, Database
 from runlens_stream.stores.postgres.journal import HEAD, Journal, journal_row
 from runlens_stream.stores.postgres.rows import head_of, read_page, run_info
-from runlens_stream.stores.postgres.search import PostgresSearch, remove_from_search
 from runlens_stream.stores.postgres.state import PostgresState
 from runlens_stream.stores.postgres.writer import Writer
 
 # A row with no events is left by a first batch that was refused.
 _RUNS = "SELECT * FROM runlens_runs WHERE last_sequence > 0"
 _TRIM_JOURNAL = """
-DELETE FROM runlens_journal WHERE number < coalesce(
-    (SELECT journal.number FROM runlens_journal AS journal JOIN runlens_runs USING (run_id)
-        ORDER BY journal.number LIMIT 1),
-    (SELECT number FROM runlens_journal_head)
-) - 1
+DELETE FROM runlens_journal AS entry WHERE number < (SELECT number FROM runlens_journal_head)
+    AND NOT EXISTS (SELECT FROM runlens_runs WHERE run_id = entry.run_id)
+    AND NOT EXISTS (
+        SELECT FROM runlens_journal AS next JOIN runlens_runs USING (run_id)
+        WHERE next.number = entry.number + 1
+    )
 """
 
 
@@ -47,11 +47,10 @@ class PostgresEventStore(EventStore):
     def __init__(self, url: str, *, root: str | os.PathLike[str] = "runs") -> None:
         super().__init__()
         self._root = Path(root).expanduser().resolve()
-        self._database = Database(url)
-        self._journal = Journal(self._database, self._announce)
-        self._writer = Writer(self._database, self._journal)
-        self.state = PostgresState(self._database)
-        self.search = PostgresSearch(self._database)
+        self.database = Database(url)
+        self._journal = Journal(self.database, self._announce)
+        self._writer = Writer(self.database, self._journal)
+        self.state = PostgresState(self.database)
 
     def append(
         self, run_id: str, drafts: Sequence[Draft]
@@ -59,20 +58,19 @@ class PostgresEventStore(EventStore):
         return self._writer.append(check_run_id(run_id), drafts)
 
     async def read(self, run_id: str, after: Position) -> Page:
-        self.reads += 1
-        async with self._database.connection() as connection:
+        async with self.database.connection() as connection:
             page = await read_page(connection, check_run_id(run_id), after)
         if page is None:
             raise StaleCursorError
         return page
 
     async def run(self, run_id: str) -> RunInfo | None:
-        rows = await self._database.fetch(f"{_RUNS} AND run_id = $1", check_run_id(run_id))
+        rows = await self.database.fetch(f"{_RUNS} AND run_id = $1", check_run_id(run_id))
         await self._journal.poll()  # so that this server's memory is no older than the answer
         return run_info(rows[0]) if rows else None
 
     async def runs(self, query: RunQuery) -> RunList:
-        rows = await self._database.fetch(
+        rows = await self.database.fetch(
             f"{_RUNS} AND activity >= $1 AND (activity, run_id) < ($2, $3) "
             f"AND {'status = $4' if query.status else '$4::text IS NULL'} "
             "ORDER BY activity DESC, run_id DESC LIMIT $5",
@@ -82,53 +80,52 @@ class PostgresEventStore(EventStore):
 
     async def heads(self) -> dict[str, Position]:
         query = _RUNS.replace("*", "run_id, last_sequence, checksum")
-        rows = await self._database.fetch(query, seconds=LONG_JOB_SECONDS)
+        rows = await self.database.fetch(query, seconds=LONG_JOB_SECONDS)
         await self._journal.poll()
         return {row["run_id"]: head_of(row) for row in rows}
 
     async def journal_head(self) -> JournalRow:
-        (head,) = await self._database.fetch(HEAD)
+        (head,) = await self.database.fetch(HEAD)
         await self._journal.poll()
         return journal_row(head)
 
     async def journal(self, first: int, limit: int) -> list[JournalRow]:
         query = "SELECT * FROM runlens_journal WHERE number >= $1 ORDER BY number LIMIT $2"
-        return [journal_row(row) for row in await self._database.fetch(query, first, limit)]
+        return [journal_row(row) for row in await self.database.fetch(query, first, limit)]
 
     async def watch(self) -> None:
         await self._journal.follow()
 
     async def footprints(self) -> list[Footprint]:
-        rows = await self._database.fetch(_RUNS, seconds=LONG_JOB_SECONDS)
+        rows = await self.database.fetch(_RUNS, seconds=LONG_JOB_SECONDS)
         return [Footprint(run_info(row), row["bytes"], row["archived"], ours=True) for row in rows]
 
     async def archive(self, run_id: str, head: Position) -> int | None:
-        return await archives.archive(self._database, run_id, head)
+        return await archives.archive(self.database, run_id, head)
 
     async def delete(self, run_id: str, head: Position) -> bool:
-        async with self._database.transaction(LONG_JOB_SECONDS) as connection:
+        async with self.database.transaction(LONG_JOB_SECONDS) as connection:
             run = await connection.fetchrow(archives.LOCK_RUN, run_id)
             if run is None or head_of(run) != head:
                 return False
             await connection.execute("DELETE FROM runlens_events WHERE run = $1", run["number"])
             await connection.execute("DELETE FROM runlens_archives WHERE run = $1", run["number"])
             await connection.execute("DELETE FROM runlens_runs WHERE number = $1", run["number"])
-            await remove_from_search(connection, run_id)
             removal = Change(run_id, START, START, (), finished=False, replaced=True)
             written = await self._journal.write(connection, [removal])
         await self._journal.committed(written)
         return True
 
     async def tidy(self) -> None:
-        await self._database.fetch(_TRIM_JOURNAL, seconds=LONG_JOB_SECONDS)
+        await self.database.fetch(_TRIM_JOURNAL, seconds=LONG_JOB_SECONDS)
 
     def run_dir(self, run_id: str) -> Path:
         return self._root / check_run_id(run_id)
 
     async def check_health(self) -> None:
-        await self._database.fetch("SELECT 1")
+        await self.database.fetch("SELECT 1")
 
     async def close(self) -> None:
         await self._writer.wait()
         await self._journal.close()
-        self._database.close()
+        self.database.close()

@@ -8,16 +8,15 @@ from collections.abc import Sequence
 
 import asyncpg
 
-from runlens_stream._support.tasks import Tasks
-from runlens_stream._support.threads import settle
+from runlens_stream._support.tasks import Tasks, settle
 from runlens_stream.events.codec import Draft
 from runlens_stream.events.entries import Record, entry_size
 from runlens_stream.events.model import ObservabilityEvent
 from runlens_stream.stores.appends import Append, AppendPlan
 from runlens_stream.stores.base import Change
 from runlens_stream.stores.postgres.archives import restore
-from runlens_stream.stores.postgres.database import PATIENCE_SECONDS, Connection, Database
-from runlens_stream.stores.postgres.journal import Journal, Place
+from runlens_stream.stores.postgres.database import TIMEOUT_SECONDS, Connection, Database
+from runlens_stream.stores.postgres.journal import Journal, RowId
 from runlens_stream.stores.postgres.rows import (
     INSERT_EVENTS,
     SUMMARY,
@@ -58,7 +57,6 @@ class Writer:
         self._database = database
         self._journal = journal
         self._waiting: _Group = {}
-        self._working = False
         self._tasks = Tasks()
 
     def append(
@@ -67,35 +65,32 @@ class Writer:
         self._database.require_open()
         append = Append(drafts, asyncio.get_running_loop().create_future())
         self._waiting.setdefault(run_id, []).append(append)
-        if not self._working:
-            self._working = True
-            self._tasks.start(self._work())
+        self._tasks.ensure_running(self._work)
         return append.future
 
     async def wait(self) -> None:
         await self._tasks.wait()
 
     async def _work(self) -> None:
-        try:
-            while self._waiting:
-                group, self._waiting = self._waiting, {}
-                try:
-                    plans = await self._commit(group)
-                except Exception as error:  # noqa: BLE001 - every waiting caller is told
-                    for append in (append for appends in group.values() for append in appends):
+        while self._waiting:
+            group = self._waiting
+            self._waiting = {}
+            try:
+                plans = await self._commit(group)
+            except Exception as error:  # noqa: BLE001 - every waiting caller is told
+                for appends in group.values():
+                    for append in appends:
                         settle(append.future, error)
-                    continue
-                for run_id, appends in group.items():
-                    for append, outcome in zip(appends, plans[run_id].outcomes, strict=True):
-                        settle(append.future, outcome)
-        finally:
-            self._working = False
+                continue
+            for run_id, appends in group.items():
+                for append, outcome in zip(appends, plans[run_id].outcomes, strict=True):
+                    settle(append.future, outcome)
 
     async def _commit(self, group: _Group) -> dict[str, AppendPlan]:
         count = sum(len(append.drafts) for appends in group.values() for append in appends)
         while True:
             async with self._database.transaction(
-                PATIENCE_SECONDS + count / _EVENTS_A_SECOND
+                TIMEOUT_SECONDS + count / _EVENTS_A_SECOND
             ) as connection:
                 runs = await connection.fetch(_LOCK_RUNS, list(group))
                 archived = [run["run_id"] for run in runs if run["archived"]]
@@ -110,7 +105,7 @@ class Writer:
 
     async def _store(
         self, connection: Connection, runs: list[asyncpg.Record], plans: dict[str, AppendPlan]
-    ) -> dict[Place, Change]:
+    ) -> dict[RowId, Change]:
         events: list[EventRow] = []
         heads, changes = [], []
         for run in runs:

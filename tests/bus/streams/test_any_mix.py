@@ -54,7 +54,7 @@ async def watch(url, chance, run_id, event_type, cursor):
 @pytest.mark.parametrize("seed", range(4))
 async def test_any_mix_delivers_exactly_the_log(new_bus, monkeypatch, seed):
     monkeypatch.setattr(hub, "_CACHE_BYTES", (200_000, 32_000_000)[seed % 2])
-    monkeypatch.setattr(feed, "_GROUP_SEATS", 2)
+    monkeypatch.setattr(feed, "_GROUP_SIZE", 2)
     chance, log = random.Random(seed), []
     buses = [await new_bus(), await new_bus()]
     async with contextlib.AsyncExitStack() as servers:

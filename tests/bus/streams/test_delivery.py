@@ -60,7 +60,7 @@ async def test_an_old_cursor_and_a_stalled_reader_catch_up_from_the_store(
         for batch in range(12):
             await bus.publish_batch("run", notes(1000, size=2500))
             assert await current.sequences(1000) == numbers(batch * 1000 + 1, batch * 1000 + 1000)
-        assert bus.streams.stats.parked <= 1, "the stalled client is waiting on its socket"
+        assert bus.streams.stats.live <= 1, "the stalled client is waiting on its socket"
         assert await stalled.sequences(12_000) == numbers(1, 12_000)
         async with listen(url, after_sequence=5) as old:
             assert await old.sequences(1000) == numbers(6, 1005)
@@ -84,7 +84,7 @@ async def test_two_viewers_each_get_everything_though_one_is_cut_off(bus, url, l
 
 
 async def test_a_crowd_served_in_groups_with_rests_gets_everything(bus, url, listen, monkeypatch):
-    monkeypatch.setattr(feed, "_GROUP_SEATS", 3)
+    monkeypatch.setattr(feed, "_GROUP_SIZE", 3)
     monkeypatch.setattr(pacer, "_CHEAP_PASS_SECONDS", 0)
     async with contextlib.AsyncExitStack() as crowd:
         streams = [await crowd.enter_async_context(listen(url)) for _ in range(10)]
@@ -210,7 +210,7 @@ async def test_a_disconnect_frees_its_place_and_is_no_error(bus, url, listen):
     async with listen(url) as stream:
         await stream.until("stream.ready")
     await eventually(lambda: bus.streams.stats.subscribers == 0)
-    assert (bus.observer_errors, bus.streams.stats.parked) == ([], 0)
+    assert (bus.observer_errors, bus.streams.stats.live) == ([], 0)
 
 
 async def test_a_client_that_reads_nothing_is_dropped_and_recorded(bus, listen):
