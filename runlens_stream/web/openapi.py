@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from pydantic import TypeAdapter
+from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core.core_schema import DataclassField, ModelField, TypedDictField
 
 from runlens_stream import __version__
 from runlens_stream.web.credentials import COOKIE
@@ -21,12 +23,23 @@ _SECURITY = {
 }
 
 
+class _ResponseSchema(GenerateJsonSchema):
+    """A field that a factory fills is always sent, and has no default for a client to assume."""
+
+    def field_is_required(
+        self, field: ModelField | DataclassField | TypedDictField, total: bool
+    ) -> bool:
+        return "default_factory" in field["schema"] or super().field_is_required(field, total)
+
+
 def describe_api(endpoints: Sequence[Endpoint]) -> dict[str, Any]:
     schemas: dict[str, Any] = {}
 
-    def schema_of(kind: Any) -> dict[str, Any]:
+    def schema_of(kind: Any, generator: type[GenerateJsonSchema]) -> dict[str, Any]:
         # As a list's item, so that a model is a reference and not repeated in place.
-        schema = TypeAdapter(list[kind]).json_schema(ref_template=_REFERENCE)
+        schema = TypeAdapter(list[kind]).json_schema(
+            ref_template=_REFERENCE, schema_generator=generator
+        )
         schemas.update(schema.get("$defs", {}))
         return {"schema": schema["items"]}
 
@@ -36,10 +49,10 @@ def describe_api(endpoints: Sequence[Endpoint]) -> dict[str, Any]:
         if isinstance(endpoint.returns, str):
             success["content"] = {endpoint.returns: {}}
         elif endpoint.returns:
-            success["content"] = {JSON: schema_of(endpoint.returns)}
+            success["content"] = {JSON: schema_of(endpoint.returns, _ResponseSchema)}
         failure = {
             "description": "A refusal that names its cause",
-            "content": {JSON: schema_of(ErrorBody)},
+            "content": {JSON: schema_of(ErrorBody, _ResponseSchema)},
         }
         operation: dict[str, Any] = {
             "operationId": endpoint.handler.__name__,
@@ -48,7 +61,10 @@ def describe_api(endpoints: Sequence[Endpoint]) -> dict[str, Any]:
             "responses": {str(endpoint.status): success, "4XX": failure, "5XX": failure},
         }
         if endpoint.body:
-            content = {media_type: schema_of(kind) for media_type, kind in endpoint.body.items()}
+            content = {
+                media_type: schema_of(kind, GenerateJsonSchema)
+                for media_type, kind in endpoint.body.items()
+            }
             operation["requestBody"] = {"required": True, "content": content}
         paths.setdefault(_PATH_PARAMETER.sub(r"{\1}", endpoint.path), {})[
             endpoint.method.lower()
