@@ -1,5 +1,8 @@
 PYTHON ?= python3
 BIOME = npx --yes @biomejs/biome@2.6.12
+TYPESCRIPT = npx --yes --package typescript@5.9.3 --package openapi-typescript@7.13.0
+PRINT_OPENAPI = import json; from runlens_stream.web import app, openapi; \
+	print(json.dumps(openapi.describe_api(app.ENDPOINTS)))
 
 .PHONY: demo test lint bench soak
 
@@ -15,6 +18,10 @@ lint: .venv/installed
 	.venv/bin/mypy
 	.venv/bin/lint-imports --no-logo
 	$(BIOME) ci static
+	mkdir -p .api-types
+	.venv/bin/python -c '$(PRINT_OPENAPI)' > .api-types/openapi.json
+	$(TYPESCRIPT) openapi-typescript .api-types/openapi.json --output .api-types/openapi.d.ts
+	$(TYPESCRIPT) tsc
 
 bench: .venv/installed
 	.venv/bin/python -m bench $(ARGS)

@@ -1,51 +1,46 @@
-// Assembles the page, and shows what the address names.
+// Assembles the dashboard, and shows the page that the address names.
 
 import { Frame } from "./frame.js";
-import { AlertsPage } from "./pages/alerts.js";
-import { SearchPage } from "./pages/search.js";
 import { signInPage } from "./pages/sign-in.js";
-import { parseRoute } from "./routes.js";
-import { RunPage } from "./run/page.js";
+import { matchRoute, staysOnPage } from "./routes.js";
 import { RunList } from "./runs/list.js";
 import { Visits } from "./runs/visits.js";
+import { watchActivity } from "./server/activity.js";
 import { access } from "./server/api.js";
 import { Connection } from "./server/connection.js";
-import { watchActivity } from "./server/doorbell.js";
+import { ChildScope } from "./signals.js";
 
-const connection = new Connection();
-const visits = new Visits();
-const runs = new RunList(visits);
-const frame = new Frame(connection, runs.element);
-let shown = { route: {}, page: null };
+/** @import { Match, Page } from "./routes.js" */
 
-function makePage(route) {
-  if (route.page === "run") return new RunPage(route.runId, connection, visits);
-  if (route.page === "search") return new SearchPage(route.text);
-  return route.page === "alerts" ? new AlertsPage() : null;
-}
+const dashboard = new AbortController();
+const { signal } = dashboard;
+const pageScope = new ChildScope(signal);
+const connection = new Connection(signal);
+const visits = new Visits(signal);
+const runs = new RunList(signal, visits);
+const frame = new Frame(signal, connection, runs.element);
+/** @type {{ match: Match, page: Page } | null} */
+let shown = null;
 
 function navigate() {
-  const route = parseRoute(location.hash);
-  const isSameRun = route.page === "run" && route.runId === shown.route.runId;
-  if (!isSameRun) {
-    shown.page?.close();
-    shown = { route, page: makePage(route) };
-    frame.show(route, shown.page?.element);
-    runs.markOpen(route.runId);
+  const match = matchRoute(location.hash);
+  if (!shown || !staysOnPage(shown.match, match)) {
+    const page = match.route.open(pageScope.restart(), match.params, { connection, visits });
+    shown = { match, page };
+    frame.show(match, page.element);
+    runs.markOpen(match.params.runId);
   }
-  if (route.page === "run") shown.page.select(route.sequence);
+  shown.page.navigate?.(match.params);
 }
 
 function askForToken() {
-  window.removeEventListener("hashchange", navigate);
-  connection.close();
-  for (const part of [shown.page, runs, frame]) part?.close();
+  dashboard.abort();
   document.body.replaceChildren(signInPage());
-  document.querySelector("input").focus();
+  document.querySelector("input")?.focus();
 }
 
-access.addEventListener("refused", askForToken, { once: true });
-window.addEventListener("hashchange", navigate);
+access.addEventListener("unauthorized", askForToken, { signal });
+window.addEventListener("hashchange", navigate, { signal });
 document.body.replaceChildren(frame.element);
-watchActivity(connection, () => runs.refresh());
+watchActivity(signal, connection, () => runs.refresh());
 navigate();

@@ -1,13 +1,16 @@
 // What surrounds every page: navigation, search, the state of the connection, and the theme.
 
+import { searchLink } from "./links.js";
 import { countUndelivered } from "./pages/alerts.js";
 import { signOutButton } from "./pages/sign-in.js";
-import { searchLink } from "./routes.js";
 import { Refresher } from "./server/refresher.js";
 import { recall, remember } from "./storage.js";
-import { el, fill } from "./view/dom.js";
+import { el, fill, isInside } from "./view/dom.js";
 import { formatClock } from "./view/format.js";
 import { icon, iconButton } from "./view/icons.js";
+
+/** @import { Match } from "./routes.js" */
+/** @import { Connection } from "./server/connection.js" */
 
 const CONNECTION_LABELS = {
   connecting: "Connecting",
@@ -32,34 +35,39 @@ export class Frame {
     "aria-label": "Search all events",
   });
   #page = el("div.page", { tabindex: -1 });
-  #counting = new Refresher(() => this.#countAlerts(), { every: ALERT_COUNT_MS });
 
-  constructor(connection, runList) {
+  /**
+   * @param {AbortSignal} signal
+   * @param {Connection} connection
+   * @param {HTMLElement} runList
+   */
+  constructor(signal, connection, runList) {
     this.#connection = connection;
     const main = el("main", runList, this.#page);
     this.element = el("div.frame", this.#bar(), this.#banner, main);
-    connection.addEventListener("change", () => this.#showConnection());
-    document.addEventListener("keydown", (event) => this.#focusSearch(event));
+    connection.addEventListener("change", () => this.#showConnection(), { signal });
+    document.addEventListener("keydown", (event) => this.#focusSearch(event), { signal });
     this.#showConnection();
-    this.#counting.request();
+    new Refresher(signal, () => this.#countAlerts(signal), { pollMs: ALERT_COUNT_MS }).request();
   }
 
-  show(route, content) {
-    this.element.dataset.page = route.page;
-    document.title = `${route.runId ?? route.text ?? (content ? "Alerts" : "Runs")} · RunLens`;
-    this.#search.value = route.text ?? "";
-    this.#links.runs.ariaCurrent = route.page.startsWith("run") ? "page" : null;
-    this.#links.alerts.ariaCurrent = route.page === "alerts" ? "page" : null;
+  /**
+   * @param {Match} match
+   * @param {HTMLElement} [content]
+   */
+  show({ route, params }, content) {
+    this.element.dataset.page = route.name;
+    document.title = `${route.title(params)} · RunLens`;
+    this.#search.value = params.text ?? "";
+    for (const [section, link] of Object.entries(this.#links)) {
+      link.ariaCurrent = section === route.section ? "page" : null;
+    }
     fill(this.#page, content);
-    // Or the keyboard would have to pass every run in the list to get here.
-    if (route.page === "run") this.#page.focus();
-  }
-
-  close() {
-    this.#counting.stop();
+    if (route.takesFocus) this.#page.focus();
   }
 
   #bar() {
+    /** @param {SubmitEvent} event */
     const onsubmit = (event) => {
       event.preventDefault();
       const text = this.#search.value.trim();
@@ -94,12 +102,14 @@ export class Frame {
     );
   }
 
-  async #countAlerts() {
-    this.#undelivered.textContent = await countUndelivered();
+  /** @param {AbortSignal} signal */
+  async #countAlerts(signal) {
+    this.#undelivered.textContent = await countUndelivered(signal);
   }
 
+  /** @param {KeyboardEvent} event */
   #focusSearch(event) {
-    if (event.key !== "/" || event.target.matches("input, select")) return;
+    if (event.key !== "/" || isInside(event.target, "input, select")) return;
     event.preventDefault();
     this.#search.focus();
   }
@@ -107,11 +117,11 @@ export class Frame {
 
 function themeButton() {
   const root = document.documentElement;
-  root.dataset.theme = recall("theme", "system");
+  root.dataset.theme = recall("theme") ?? "system";
   return iconButton("theme", "Switch between light and dark", () => {
-    const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
-    const other = system === "dark" ? "light" : "dark";
-    root.dataset.theme = root.dataset.theme === other ? "system" : other;
-    remember("theme", root.dataset.theme);
+    const opposite = matchMedia("(prefers-color-scheme: dark)").matches ? "light" : "dark";
+    const theme = root.dataset.theme === opposite ? "system" : opposite;
+    root.dataset.theme = theme;
+    remember("theme", theme);
   });
 }

@@ -1,35 +1,43 @@
 // Alerts with the state of their delivery, and the failures of observers.
 
-import { runLink } from "../routes.js";
-import { get, post } from "../server/api.js";
+import { runLink } from "../links.js";
+import { ApiError, get, post } from "../server/api.js";
 import { Refresher } from "../server/refresher.js";
 import { Choice } from "../view/controls.js";
 import { el, fill, update } from "../view/dom.js";
 import { formatClock, formatCount, formatMoment, sentence } from "../view/format.js";
 import { statusBadge } from "../view/icons.js";
 
-const PAGE = 100;
+/** @import { Alert, Schemas } from "../server/types.js" */
+
+const PAGE_SIZE = 100;
 const POLL_MS = 2000; // deliveries are not events, so no stream announces them
 const STATUSES = { "": "All", failed: "Failed", pending: "Pending", delivered: "Delivered" };
 
-/** As a label: empty when there is none. */
-export async function countUndelivered() {
-  const { alerts, next_cursor } = await get("api/alerts", { status: "failed", limit: 9 });
-  return alerts.length ? `${alerts.length}${next_cursor ? "+" : ""} failed` : "";
+/**
+ * As a label: empty when there is none.
+ * @param {AbortSignal} signal
+ */
+export async function countUndelivered(signal) {
+  const { alerts, next_cursor } = await get(signal, "/api/alerts", { status: "failed", limit: 9 });
+  if (!alerts.length) return "";
+  return `${alerts.length}${next_cursor ? "+" : ""} failed`;
 }
 
 export class AlertsPage {
-  #wanted = PAGE;
-  #errorsVersion = null;
-  #status = new Choice("Delivery", STATUSES, () => this.#loading.request());
+  #limit = PAGE_SIZE;
+  #errorsVersion = "";
+  #status = new Choice("Delivery", STATUSES, () => this.#refresher.request());
   #alerts = el("div.card.alerts");
   #errors = el("div.card.observer-errors");
   #failure = el("p.failure", { role: "alert" });
-  #loading = new Refresher(() => Promise.all([this.#loadAlerts(), this.#loadErrors()]), {
-    every: POLL_MS,
-  });
+  /** @type {Refresher} */
+  #refresher;
 
-  constructor() {
+  /** @param {AbortSignal} signal */
+  constructor(signal) {
+    const load = () => Promise.all([this.#loadAlerts(signal), this.#loadErrors(signal)]);
+    this.#refresher = new Refresher(signal, load, { pollMs: POLL_MS });
     this.element = el(
       "div.sheet",
       el("header", el("h1", "Alerts"), this.#status.element),
@@ -38,21 +46,21 @@ export class AlertsPage {
       el("header", el("h2", "Observer errors")),
       this.#errors,
     );
-    this.#loading.request();
+    this.#refresher.request();
   }
 
-  close() {
-    this.#loading.stop();
-  }
-
-  async #loadAlerts() {
+  /** @param {AbortSignal} signal */
+  async #loadAlerts(signal) {
     const status = this.#status.value;
     const alerts = [];
-    let page = null;
+    /** @type {string | null} */
+    let cursor = null;
     do {
-      page = await get("api/alerts", { status, limit: PAGE, cursor: page?.next_cursor });
+      /** @type {Schemas["AlertsPage"]} */
+      const page = await get(signal, "/api/alerts", { status, limit: PAGE_SIZE, cursor });
       alerts.push(...page.alerts);
-    } while (page.next_cursor && alerts.length < this.#wanted);
+      cursor = page.next_cursor;
+    } while (cursor && alerts.length < this.#limit);
     const none = status
       ? `No ${status} alerts.`
       : ["No alerts. ", el("code", "serve --webhook URL"), " sends one for each failed tool call."];
@@ -60,12 +68,14 @@ export class AlertsPage {
     update(
       this.#alerts,
       alerts.length ? alerts.map((alert) => this.#alertView(alert)) : el("p.foot", none),
-      page.next_cursor && el("div.foot", more),
+      cursor && el("div.foot", more),
     );
   }
 
-  async #loadErrors() {
-    const errors = (await get("api/observer-errors")).observer_errors.toReversed();
+  /** @param {AbortSignal} signal */
+  async #loadErrors(signal) {
+    const { observer_errors } = await get(signal, "/api/observer-errors", {});
+    const errors = observer_errors.toReversed();
     const version = `${errors.length} ${errors[0]?.timestamp}`;
     if (version === this.#errorsVersion) return; // there may be many, and they rarely change
     this.#errorsVersion = version;
@@ -73,10 +83,11 @@ export class AlertsPage {
   }
 
   #showMore() {
-    this.#wanted += PAGE;
-    this.#loading.request();
+    this.#limit += PAGE_SIZE;
+    this.#refresher.request();
   }
 
+  /** @param {Alert} alert */
   #alertView(alert) {
     const facts = [
       alert.run_id,
@@ -102,17 +113,20 @@ export class AlertsPage {
     );
   }
 
+  /** @param {string} id */
   async #resend(id) {
     try {
-      await post(`api/alerts/${encodeURIComponent(id)}/retry`);
+      await post("/api/alerts/{id}/retry", { id }, {});
       fill(this.#failure);
     } catch (error) {
+      if (!(error instanceof ApiError)) throw error;
       fill(this.#failure, sentence(`it was not resent: ${error.message}`));
     }
-    this.#loading.request();
+    this.#refresher.request();
   }
 }
 
+/** @param {Schemas["ObserverError"]} observerError */
 function errorView({ observer, run_id, event_id, error, timestamp }) {
   const isOfRun = run_id && run_id !== "*";
   return el(

@@ -1,27 +1,29 @@
 // Signing in and out. The cookie is HttpOnly, so the page keeps a note that it has one.
 
-import { post, request } from "../server/api.js";
+import { ApiError, post, remove } from "../server/api.js";
 import { recall, remember } from "../storage.js";
 import { el } from "../view/dom.js";
 import { sentence } from "../view/format.js";
 import { iconButton } from "../view/icons.js";
 
 export function isSignedIn() {
-  return recall("signedIn", false);
+  return recall("signedIn") ?? false;
 }
 
 export function signInPage() {
   const token = el("input", { type: "password", autocomplete: "current-password", required: true });
   const failure = el("p.failure", { role: "alert" });
 
+  /** @param {SubmitEvent} event */
   async function onsubmit(event) {
     event.preventDefault();
     try {
-      await post("api/session", { token: token.value });
-      startOver(true);
+      await post("/api/session", {}, { token: token.value });
+      reload(true);
     } catch (error) {
-      failure.textContent =
-        error.status === 401 ? "That is not this server's token." : sentence(error.message);
+      if (!(error instanceof ApiError)) throw error;
+      if (error.status === 401) failure.textContent = "That is not this server's token.";
+      else failure.textContent = sentence(error.message);
     }
   }
 
@@ -39,15 +41,21 @@ export function signInPage() {
 }
 
 export function signOutButton() {
-  const signOut = () =>
-    request("api/session", { method: "DELETE" }).then(
-      () => startOver(false),
-      (error) => alert(`You are still signed in: ${error.message}.`),
-    );
   return isSignedIn() && iconButton("leave", "Sign out", signOut);
 }
 
-function startOver(signedIn) {
+async function signOut() {
+  try {
+    await remove("/api/session", {});
+    reload(false);
+  } catch (error) {
+    if (!(error instanceof ApiError)) throw error;
+    alert(`You are still signed in: ${error.message}.`);
+  }
+}
+
+/** @param {boolean} signedIn */
+function reload(signedIn) {
   remember("signedIn", signedIn);
   location.reload();
 }

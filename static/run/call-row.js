@@ -1,28 +1,32 @@
 // One call in the waterfall. TimeScale places its bar and runs its timer.
 
+import { isFailedSpan } from "../failures.js";
 import { el } from "../view/dom.js";
-import { domainOf, isFailure } from "../view/events.js";
+import { domainOf } from "../view/events.js";
 import { formatShort } from "../view/format.js";
 import { icon } from "../view/icons.js";
 
+/** @import { Schemas, Span } from "../server/types.js" */
+/** @import { IconName } from "../view/icons.js" */
+/** @typedef {Schemas["Row"] & { isCollapsed: boolean }} CallRow */
+
 const DEEPEST_INDENT = 8;
+/** @type {Record<string, [shape: IconName, word: string]>} */
 const RULINGS = {
   "permission.evaluated": ["waiting", "asked"],
   "permission.allowed": ["check", "allowed"],
   "permission.denied": ["denied", "denied"],
 };
 
-export function hasGoneWrong(span) {
-  return isFailure(span.status === "instant" ? span.events[0].event_type : span.status);
-}
-
+/** @param {Span} span */
 export function kindLabel(span) {
   return span.kind === "llm" ? "model" : span.kind;
 }
 
+/** @param {CallRow} row */
 export function callRow(row) {
   const isInstant = row.status === "instant";
-  const status = isInstant && hasGoneWrong(row) ? "failed" : row.status;
+  const status = isInstant && isFailedSpan(row) ? "failed" : row.status;
   const type = row.events[0].event_type;
   const label = el(
     "span.label",
@@ -35,17 +39,18 @@ export function callRow(row) {
     row.orphan && el("span.tag", { title: "Its parent or its start is not in this run" }, "orphan"),
     el("span.summary", { title: detail(row) }, detail(row)),
   );
-  label.style.setProperty("--depth", Math.min(row.depth, DEEPEST_INDENT));
+  label.style.setProperty("--depth", String(Math.min(row.depth, DEEPEST_INDENT)));
   const attributes = {
     "data-sequence": row.start_sequence,
     "data-kind": isInstant ? domainOf(type) : row.kind,
     "data-status": status,
-    "data-wrong": hasGoneWrong(row),
+    "data-wrong": isFailedSpan(row),
     "data-instant": isInstant,
   };
   return el("div.row.call", attributes, label, el("span.took"), el("span.track", el("span.span")));
 }
 
+/** @param {Span} span */
 function ruling({ events }) {
   const last = events.findLast((event) => Object.hasOwn(RULINGS, event.event_type));
   if (!last) return null;
@@ -54,6 +59,7 @@ function ruling({ events }) {
   return el("span.tag.ruling", attributes, icon(shape), word);
 }
 
+/** @param {CallRow} row */
 function detail({ error, detail, input_tokens, output_tokens }) {
   if (error) return error;
   if (input_tokens === null && output_tokens === null) return detail;

@@ -1,8 +1,14 @@
-// The rows of the waterfall: one window on the server's calls. See VirtualList.
+// The rows of the waterfall: one window on the server's calls. It is a TimelineSource.
 
-import { get, runPath } from "../server/api.js";
+import { isFailedSpan } from "../failures.js";
+import { get } from "../server/api.js";
 import { Refresher } from "../server/refresher.js";
-import { callRow, hasGoneWrong } from "./call-row.js";
+import { callRow } from "./call-row.js";
+
+/** @import { Drawn } from "../view/virtual-list.js" */
+/** @import { CallRow } from "./call-row.js" */
+/** @import { Filter } from "./filters.js" */
+/** @import { TimeScale } from "./time-scale.js" */
 
 const WINDOW = 200;
 
@@ -13,91 +19,140 @@ export class Calls {
   #filter;
   #scale;
   #onChange;
+  /** @type {CallRow[]} */
   #rows = [];
   #offset = 0;
-  #wantedOffset = null; // null is the end, wherever that is by now
-  #sought = null;
+  /**
+   * Where the next window starts. Null is the end, wherever that is by then.
+   * @type {number | null}
+   */
+  #nextOffset = null;
+  /**
+   * The event whose row the server is asked to find, and its answer.
+   * @type {{ sequence: number, index: number | null, isAnswered: boolean } | null}
+   */
+  #lookup = null;
+  /** @type {Set<number>} */
   #collapsed = new Set();
-  #loading = new Refresher(() => this.#load(), { rest: 30 });
+  #refresher;
 
-  constructor(runId, { types, failures, text }, scale, onChange) {
+  /**
+   * @param {AbortSignal} signal
+   * @param {string} runId
+   * @param {Filter} filter
+   * @param {TimeScale} scale
+   * @param {() => void} onChange
+   */
+  constructor(signal, runId, filter, scale, onChange) {
     this.#runId = runId;
-    this.#filter = { event_type: types.join(","), failures, text };
+    this.#filter = filter;
     this.#scale = scale;
     this.#onChange = onChange;
+    this.#refresher = new Refresher(signal, () => this.#load(signal), { cooldownMs: 30 });
     this.refresh();
   }
 
   refresh() {
-    this.#loading.request();
+    this.#refresher.request();
   }
 
+  /**
+   * @param {number} index
+   * @returns {CallRow | undefined}
+   */
   at(index) {
     return this.#rows[index - this.#offset];
   }
 
-  need(first, end, isFollowing) {
+  /**
+   * @param {number} first
+   * @param {number} end
+   * @param {boolean} isFollowing
+   */
+  setViewport(first, end, isFollowing) {
     const middle = Math.floor((first + end) / 2);
-    this.#wantedOffset = isFollowing ? null : Math.max(0, middle - WINDOW / 2);
+    this.#nextOffset = isFollowing ? null : Math.max(0, middle - WINDOW / 2);
     if (end > first && !(this.at(first) && this.at(end - 1))) this.refresh();
   }
 
+  /** @param {CallRow} row */
   render(row) {
     return callRow(row);
   }
 
+  /** @param {Drawn<CallRow>[]} drawn */
   decorate(drawn) {
     // A short run keeps one scale. In a long one, calls would be too thin to see on it.
     const inView = drawn.map((entry) => entry.row);
     this.#scale.place(drawn, this.total <= WINDOW ? this.#rows : inView);
   }
 
+  /**
+   * @param {CallRow} row
+   * @param {number | null} sequence
+   */
   isSelected(row, sequence) {
     return row.events.some((event) => event.sequence === sequence);
   }
 
+  /** @param {CallRow} row */
   sequenceOf(row) {
-    return (hasGoneWrong(row) && row.end_sequence) || row.start_sequence;
+    if (isFailedSpan(row) && row.end_sequence) return row.end_sequence;
+    return row.start_sequence;
   }
 
-  /** Where the row is not at hand, the answer is null, and a change follows once it is. */
+  /**
+   * Where the row is not at hand, the answer is null, and a change follows once it is.
+   * @param {number} sequence
+   */
   locate(sequence) {
     const place = this.#rows.findIndex((row) => this.isSelected(row, sequence));
     if (place >= 0) return this.#offset + place;
-    if (this.#sought?.sequence === sequence) return this.#sought.found;
-    this.#sought = { sequence, found: null, isAsked: false };
+    if (this.#lookup?.sequence === sequence) return this.#lookup.index;
+    this.#lookup = { sequence, index: null, isAnswered: false };
     this.#collapsed.clear();
     this.refresh();
     return null;
   }
 
+  /** @param {CallRow} row */
+  hasChildren(row) {
+    return row.children > 0;
+  }
+
+  /** @param {CallRow} row */
   setCollapsed(row, isCollapsed = !this.#collapsed.has(row.index)) {
-    if (!row.children) return;
-    this.#collapsed[isCollapsed ? "add" : "delete"](row.index);
-    this.#sought = null;
+    if (!this.hasChildren(row)) return;
+    if (isCollapsed) this.#collapsed.add(row.index);
+    else this.#collapsed.delete(row.index);
+    this.#lookup = null;
     this.refresh();
   }
 
-  close() {
-    this.#loading.stop();
-  }
-
-  async #load() {
-    const sought = this.#sought?.isAsked ? null : this.#sought;
+  /** @param {AbortSignal} signal */
+  async #load(signal) {
+    const lookup = this.#lookup?.isAnswered ? null : this.#lookup;
     const collapsed = new Set(this.#collapsed);
-    const page = await get(runPath(this.#runId, "waterfall"), {
-      ...this.#filter,
+    const page = await get(signal, "/api/runs/{run_id}/waterfall", {
+      run_id: this.#runId,
+      event_type: this.#filter.types,
+      failures: this.#filter.failures,
+      text: this.#filter.text,
       collapsed: [...collapsed].join(","),
-      offset: this.#wantedOffset,
-      at_sequence: sought?.sequence,
+      offset: this.#nextOffset,
+      at_sequence: lookup?.sequence,
       limit: WINDOW,
     });
-    if (sought) Object.assign(sought, { found: page.found, isAsked: true });
-    const known = new Map(this.#rows.map((row) => [row.index, row]));
-    this.#rows = page.rows.map((row) => {
-      row.isCollapsed = collapsed.has(row.index);
+    if (lookup) {
+      lookup.index = page.found;
+      lookup.isAnswered = true;
+    }
+    const oldRows = new Map(this.#rows.map((row) => [row.index, row]));
+    this.#rows = page.rows.map((loaded) => {
+      const row = { ...loaded, isCollapsed: collapsed.has(loaded.index) };
+      const old = oldRows.get(row.index);
       // An unchanged row stays the same object, so it is not drawn again.
-      return isSame(known.get(row.index), row) ? known.get(row.index) : row;
+      return old && isSame(old, row) ? old : row;
     });
     this.#offset = page.offset;
     this.total = page.total;
@@ -106,6 +161,10 @@ export class Calls {
   }
 }
 
+/**
+ * @param {CallRow} old
+ * @param {CallRow} row
+ */
 function isSame(old, row) {
   return JSON.stringify(old) === JSON.stringify(row);
 }

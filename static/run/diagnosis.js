@@ -1,9 +1,12 @@
 // Why the run ended as it did, or what it is waiting on.
 
-import { runLink } from "../routes.js";
+import { runLink } from "../links.js";
 import { el, update } from "../view/dom.js";
 import { formatNumber } from "../view/format.js";
 import { icon } from "../view/icons.js";
+
+/** @import { Run, Schemas } from "../server/types.js" */
+/** @import { IconName } from "../view/icons.js" */
 
 const LINKS_A_FINDING = 3;
 const KINDS = ["cause", "waiting", "problem", "recovered", "fact"]; // most pressing first
@@ -19,13 +22,15 @@ export class Diagnosis {
     this.#findings,
   );
 
+  /** @param {string} runId */
   constructor(runId) {
     this.#runId = runId;
   }
 
+  /** @param {Pick<Schemas["Diagnosis"], "status" | "summary" | "findings">} diagnosis */
   show({ status, summary, findings }) {
     this.element.dataset.status = status;
-    update(this.#summary, icon(status), el("span", summary));
+    update(this.#summary, icon(/** @type {IconName} */ (status)), el("span", summary));
     const sorted = findings.toSorted((a, b) => KINDS.indexOf(a.kind) - KINDS.indexOf(b.kind));
     update(
       this.#findings,
@@ -33,7 +38,10 @@ export class Diagnosis {
     );
   }
 
-  /** For a run that the server does not diagnose. */
+  /**
+   * For a run that the server does not diagnose.
+   * @param {Run} run
+   */
   showWhyNot({ first_problem: problem }) {
     if (!problem) {
       const summary = "This is an old run: it has a trace, but no events to diagnose.";
@@ -53,6 +61,7 @@ export class Diagnosis {
     });
   }
 
+  /** @param {Schemas["Finding"]} finding */
   #findingView({ kind, text, sequences }) {
     const links = sequences.slice(-LINKS_A_FINDING).map((sequence) => {
       return [" ", el("a.cite", { href: runLink(this.#runId, sequence) }, `#${sequence}`)];

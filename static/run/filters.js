@@ -4,6 +4,8 @@ import { TextFilter } from "../view/controls.js";
 import { el } from "../view/dom.js";
 import { icon } from "../view/icons.js";
 
+/** @typedef {{ types: string[], failures: boolean, text: string }} Filter */
+
 const DOMAINS = {
   "": "All domains",
   "llm.*": "Model",
@@ -22,19 +24,24 @@ export class Filters {
   #failures;
   #text;
 
-  constructor(onChange) {
+  /**
+   * @param {AbortSignal} signal
+   * @param {() => void} onChange
+   */
+  constructor(signal, onChange) {
     const options = Object.entries(DOMAINS).map(([value, name]) => el("option", { value }, name));
     const toggle = () => {
-      this.#failures.ariaPressed = !this.value.failures;
+      this.#failures.ariaPressed = String(!this.value.failures);
       onChange();
     };
     this.#domain = el("select", { "aria-label": "Domain", onchange: onChange }, options);
     const pressable = { "aria-pressed": "false", onclick: toggle };
     this.#failures = el("button", pressable, icon("failed"), "Failures only");
-    this.#text = new TextFilter("Filter by text", onChange);
+    this.#text = new TextFilter(signal, "Filter by text", onChange);
     this.element = el("div.filters", this.#text.element, this.#domain, this.#failures);
   }
 
+  /** @returns {Filter} */
   get value() {
     return {
       types: this.#domain.value.split(",").filter(Boolean),

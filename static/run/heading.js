@@ -1,10 +1,16 @@
 // A run's name and status, and whether its timeline is whole.
 
-import { runBadge, runDuration } from "../runs/row.js";
+import { runDuration, shownStatus } from "../runs/row.js";
 import { el } from "../view/dom.js";
 import { formatCount, formatMoment, formatNumber } from "../view/format.js";
-import { icon } from "../view/icons.js";
+import { icon, statusBadge } from "../view/icons.js";
 
+/** @import { Run } from "../server/types.js" */
+
+/**
+ * @param {string} runId
+ * @param {Run | null} run
+ */
 export function heading(runId, run) {
   if (!run) return el("div.naming", el("h1", runId));
   const facts = [
@@ -17,24 +23,22 @@ export function heading(runId, run) {
     el(
       "div.naming",
       el("h1", run.name ?? runId),
-      runBadge(run),
+      statusBadge(shownStatus(run)),
       el("p.muted", facts.filter(Boolean).join(" · ")),
     ),
-    !run.legacy && wholeness(run),
+    !run.legacy && integrity(run),
   ];
 }
 
-function wholeness({ first_problem, problem_count, event_count, last_sequence }) {
+/** @param {Run} run */
+function integrity({ first_problem, problem_count, event_count, last_sequence }) {
   if (first_problem) {
-    const [events, problems] = [
-      formatCount(event_count, "valid event"),
-      formatCount(problem_count, "problem"),
-    ];
+    const events = formatCount(event_count, "valid event");
+    const problems = formatCount(problem_count, "problem");
     const text = `Not whole: ${events}, ${problems}`;
     return el("p.wholeness", { "data-status": "corrupt" }, icon("corrupt"), text);
   }
+  if (!last_sequence) return null;
   const text = `Events 1 to ${formatNumber(last_sequence)}, none missing`;
-  return (
-    last_sequence > 0 && el("p.wholeness", { "data-status": "completed" }, icon("whole"), text)
-  );
+  return el("p.wholeness", { "data-status": "completed" }, icon("whole"), text);
 }

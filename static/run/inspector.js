@@ -1,7 +1,7 @@
 // The panel with one event's full JSON, and the other events of its call.
 
-import { runLink } from "../routes.js";
-import { get, nullIf, runPath } from "../server/api.js";
+import { runLink } from "../links.js";
+import { get, nullIf } from "../server/api.js";
 import { Refresher } from "../server/refresher.js";
 import { copyButton } from "../view/copy.js";
 import { el, fill, update } from "../view/dom.js";
@@ -11,33 +11,46 @@ import { iconButton, statusBadge } from "../view/icons.js";
 import { jsonText, jsonView, keepDigits } from "../view/json.js";
 import { kindLabel } from "./call-row.js";
 
+/** @import { Run, RunEvent, Span } from "../server/types.js" */
+
 export class Inspector {
   #runId;
+  /** @type {number | null} */
   #sequence = null;
+  /** @type {RunEvent | null} */
   #event = null;
+  /** @type {Span | null} */
   #span = null;
   #title = el("h2");
   #call = el("section.call-steps");
   #json = el("div.event-json");
-  #loadingEvent = new Refresher(() => this.#loadEvent(), {
-    onError: (error) => fill(this.#json, el("p.foot", sentence(error.message))),
-  });
+  #eventRefresher;
   // Apart, because a large run's calls take longer than its events.
-  #loadingCall = new Refresher(() => this.#loadCall());
+  #callRefresher;
 
-  constructor(runId, onClose) {
+  /**
+   * @param {AbortSignal} signal
+   * @param {string} runId
+   * @param {() => void} onClose
+   */
+  constructor(signal, runId, onClose) {
     this.#runId = runId;
+    this.#eventRefresher = new Refresher(signal, () => this.#loadEvent(signal), {
+      onError: (error) => fill(this.#json, el("p.foot", sentence(error.message))),
+    });
+    this.#callRefresher = new Refresher(signal, () => this.#loadCall(signal));
     const header = el(
       "header",
       this.#title,
-      copyButton("link", "Copy the link to this event", () => location.href),
-      copyButton("copy", "Copy the JSON", () => jsonText(this.#event)),
+      copyButton(signal, "link", "Copy the link to this event", () => location.href),
+      copyButton(signal, "copy", "Copy the JSON", () => jsonText(this.#event)),
       iconButton("close", "Close", onClose),
     );
     const attributes = { "aria-label": "Event", hidden: true };
     this.element = el("aside.inspector", attributes, header, this.#call, this.#json);
   }
 
+  /** @param {number | null} sequence */
   show(sequence) {
     this.#sequence = sequence;
     this.#event = null;
@@ -47,44 +60,53 @@ export class Inspector {
     fill(this.#json);
     if (!this.#span?.events.some((step) => step.sequence === sequence)) this.#span = null;
     this.#drawCall();
-    this.#loadingEvent.request();
+    this.#eventRefresher.request();
   }
 
-  /** A link may be ahead of the run, and an open call goes on. */
+  /**
+   * A link may be ahead of the run, and an open call goes on.
+   * @param {Run} run
+   */
   setRun(run) {
     if (!this.#sequence) return;
-    if (!this.#event && run.last_sequence >= this.#sequence) this.#loadingEvent.request();
-    else if (this.#span?.status === "open") this.#loadingCall.request();
+    if (!this.#event && run.last_sequence >= this.#sequence) this.#eventRefresher.request();
+    else if (this.#span?.status === "open") this.#callRefresher.request();
   }
 
-  close() {
-    this.#loadingEvent.stop();
-    this.#loadingCall.stop();
-  }
-
-  async #loadEvent() {
+  /** @param {AbortSignal} signal */
+  async #loadEvent(signal) {
     const sequence = this.#sequence;
     if (!sequence || this.#event) return;
-    const window = { after_sequence: sequence - 1, limit: 1, allow_partial: true };
-    const page = await get(runPath(this.#runId, "events"), window, keepDigits).catch(nullIf(404));
+    const page = await get(
+      signal,
+      "/api/runs/{run_id}/events",
+      { run_id: this.#runId, after_sequence: sequence - 1, limit: 1, allow_partial: true },
+      keepDigits,
+    ).catch(nullIf(404));
     if (sequence !== this.#sequence) return;
-    this.#event = page?.events.find((event) => event.sequence === sequence);
+    this.#event = page?.events.find((event) => event.sequence === sequence) ?? null;
     if (!this.#event) {
       fill(this.#json, el("p.foot", "The run has no such event."));
       return;
     }
     fill(this.#title, eventType(this.#event.event_type), el("span.muted", `#${sequence}`));
     fill(this.#json, jsonView(this.#event));
-    this.#loadingCall.request();
+    this.#callRefresher.request();
   }
 
-  async #loadCall() {
+  /** @param {AbortSignal} signal */
+  async #loadCall(signal) {
     const sequence = this.#sequence;
     if (!sequence) return;
-    const window = { view: "tree", at_sequence: sequence, limit: 1 };
-    const page = await get(runPath(this.#runId, "trace"), window).catch(nullIf(409));
+    const page = await get(signal, "/api/runs/{run_id}/trace", {
+      run_id: this.#runId,
+      view: "tree",
+      at_sequence: sequence,
+      limit: 1,
+    }).catch(nullIf(409));
     if (sequence !== this.#sequence) return;
-    this.#span = page?.spans[0];
+    const spans = page && "spans" in page ? page.spans : [];
+    this.#span = spans[0] ?? null;
     this.#drawCall();
   }
 

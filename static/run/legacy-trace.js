@@ -1,6 +1,6 @@
 // An old run's trace. Its lines are not events, so they are shown as they are.
 
-import { get, runPath } from "../server/api.js";
+import { get } from "../server/api.js";
 import { Refresher } from "../server/refresher.js";
 import { el, fill } from "../view/dom.js";
 import { sentence } from "../view/format.js";
@@ -11,25 +11,31 @@ export class LegacyTrace {
   #after = 0;
   #foot = el("div.foot");
   element = el("div.preview", this.#foot);
-  #loading = new Refresher(() => this.#load(), {
-    onError: (error) => fill(this.#foot, sentence(error.message)),
-  });
+  #refresher;
 
-  constructor(runId) {
+  /**
+   * @param {AbortSignal} signal
+   * @param {string} runId
+   */
+  constructor(signal, runId) {
     this.#runId = runId;
-    this.#loading.request();
+    this.#refresher = new Refresher(signal, () => this.#load(signal), {
+      onError: (error) => fill(this.#foot, sentence(error.message)),
+    });
+    this.#refresher.request();
   }
 
-  close() {
-    this.#loading.stop();
-  }
-
-  async #load() {
-    const window = { after_sequence: this.#after };
-    const page = await get(runPath(this.#runId, "trace"), window, keepDigits);
+  /** @param {AbortSignal} signal */
+  async #load(signal) {
+    const page = await get(
+      signal,
+      "/api/runs/{run_id}/trace",
+      { run_id: this.#runId, after_sequence: this.#after },
+      keepDigits,
+    );
     this.#after = page.next_sequence;
-    if (page.events.length) this.#foot.before(jsonView(page.events));
-    const onclick = () => this.#loading.request();
+    if ("events" in page && page.events.length) this.#foot.before(jsonView(page.events));
+    const onclick = () => this.#refresher.request();
     fill(this.#foot, page.has_more && el("button", { onclick }, "Show later lines"));
   }
 }

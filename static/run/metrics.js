@@ -3,8 +3,13 @@
 import { el } from "../view/dom.js";
 import { formatDuration, formatNumber, formatShort } from "../view/format.js";
 
+/** @import { Schemas } from "../server/types.js" */
+/** @import { Child } from "../view/dom.js" */
+
+/** @param {Schemas["Metrics"]} metrics */
 export function metricsView(metrics) {
   const { token_usage: tokens, tool_calls: tools, artifacts } = metrics;
+  /** @param {string[]} types */
   const timeIn = (...types) => {
     const known = types.map((type) => metrics.duration_ms_by_event_type[type]).filter(Boolean);
     return known.length > 0 && formatDuration(known.reduce((sum, ms) => sum + ms));
@@ -21,11 +26,20 @@ export function metricsView(metrics) {
   ];
 }
 
+/**
+ * @param {string} name
+ * @param {number | null} number
+ * @param {Child} [note]
+ */
 function tile(name, number, note) {
   const figure = el("dd", { title: formatNumber(number) }, formatShort(number));
   return el("div", el("dt", name), figure, el("dd.note", note));
 }
 
+/**
+ * @param {number} number
+ * @param {string} word
+ */
 function bad(number, word) {
   return number > 0 && el("span.failure", `${formatShort(number)} ${word} `);
 }

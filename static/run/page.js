@@ -1,10 +1,11 @@
 // One run. Its stream says when something has changed; the server says what that means.
 
-import { runLink } from "../routes.js";
-import { get, nullIf, runPath } from "../server/api.js";
+import { runLink } from "../links.js";
+import { get, nullIf } from "../server/api.js";
 import { isDueToStall, isLive } from "../server/clock.js";
 import { Refresher } from "../server/refresher.js";
-import { el, fill, update } from "../view/dom.js";
+import { ChildScope, repeat } from "../signals.js";
+import { el, fill, isInside, update } from "../view/dom.js";
 import { sentence } from "../view/format.js";
 import { icon } from "../view/icons.js";
 import { Diagnosis } from "./diagnosis.js";
@@ -15,15 +16,34 @@ import { metricsView } from "./metrics.js";
 import { plotView } from "./plot.js";
 import { Timeline } from "./timeline.js";
 
+/** @import { Params } from "../routes.js" */
+/** @import { Visits } from "../runs/visits.js" */
+/** @import { Connection } from "../server/connection.js" */
+/** @import { Run, RunEvent } from "../server/types.js" */
+
+/**
+ * What the page holds of one log. All of it is dropped when the run's log is replaced.
+ * @typedef {object} Log
+ * @property {AbortSignal} signal
+ * @property {AllEvents} events
+ * @property {Timeline} [timeline] Made once the run exists.
+ */
+
 const TAIL = 200;
 const TICK_MS = 1000;
+const SEQUENCE = /^[1-9]\d{0,15}$/;
 
 export class RunPage {
   element = el("div.run-page", { onkeydown: (event) => this.#press(event) });
   #runId;
   #connection;
   #visits;
+  /** @type {Run | null} */
   #run = null;
+  /**
+   * The event that the address names.
+   * @type {number | null}
+   */
   #sequence = null;
   #heading = el("header.heading");
   #notice = el("p.notice", { role: "status" });
@@ -32,65 +52,75 @@ export class RunPage {
   #body = el("div.run-body");
   #diagnosis;
   #inspector;
-  #events;
-  #timeline = null;
-  #unsubscribe = null;
-  #loadingRun = new Refresher(() => this.#loadRun(), {
-    rest: 150,
-    onError: (error) => error.mayPass || fill(this.#notice, sentence(error.message)),
-  });
-  #loadingFolds = new Refresher(() => this.#loadFolds(), { rest: 400 });
-  #loadingPlot = new Refresher(() => this.#loadPlot(), { rest: 1000 });
-  #ticker = setInterval(() => this.#tick(), TICK_MS);
-  #isClosed = false;
+  #logScope;
+  /** @type {Log} */
+  #log;
+  #runRefresher;
+  #analysisRefresher;
+  #plotRefresher;
 
-  constructor(runId, connection, visits) {
+  /**
+   * @param {AbortSignal} signal
+   * @param {string} runId
+   * @param {Connection} connection
+   * @param {Visits} visits
+   */
+  constructor(signal, runId, connection, visits) {
     this.#runId = runId;
     this.#connection = connection;
     this.#visits = visits;
     this.#diagnosis = new Diagnosis(runId);
-    this.#inspector = new Inspector(runId, () => this.#deselect());
+    this.#inspector = new Inspector(signal, runId, () => this.#deselect());
     const top = el("div.run-main", this.#heading, this.#notice, this.#body);
     fill(this.element, top, this.#inspector.element);
-    this.#listen();
+
+    this.#runRefresher = new Refresher(signal, () => this.#loadRun(this.#log), {
+      cooldownMs: 150,
+      onError: (error) => {
+        if (!error.isTransient) fill(this.#notice, sentence(error.message));
+      },
+    });
+    this.#analysisRefresher = new Refresher(signal, () => this.#loadAnalysis(signal), {
+      cooldownMs: 400,
+    });
+    this.#plotRefresher = new Refresher(signal, () => this.#loadPlot(signal), { cooldownMs: 1000 });
+    repeat(signal, TICK_MS, () => this.#tick());
+
+    this.#logScope = new ChildScope(signal);
+    this.#log = this.#followLog();
+    this.#runRefresher.request();
   }
 
-  select(sequence) {
-    this.#sequence = sequence;
-    this.#inspector.show(sequence);
-    this.#timeline?.select(sequence);
+  /** @param {Params} params */
+  navigate({ sequence = "" }) {
+    this.#sequence = SEQUENCE.test(sequence) ? Number(sequence) : null;
+    this.#inspector.show(this.#sequence);
+    this.#log.timeline?.select(this.#sequence);
   }
 
-  close() {
-    this.#isClosed = true;
-    clearInterval(this.#ticker);
-    for (const loading of [this.#loadingRun, this.#loadingFolds, this.#loadingPlot]) loading.stop();
-    this.#inspector.close();
-    this.#stopListening();
+  /** @returns {Log} */
+  #followLog() {
+    const signal = this.#logScope.restart();
+    const query = { run_id: this.#runId, tail: TAIL };
+    this.#connection.subscribe(signal, query, {
+      events: (events) => this.#append(events),
+      ready: () => this.#runRefresher.request(),
+      problem: () => this.#runRefresher.request(),
+      reset: () => this.#startOver(),
+    });
+    const events = new AllEvents(signal, this.#runId, () => this.#log.timeline?.redraw());
+    return { signal, events };
   }
 
-  #listen() {
-    this.#events = new AllEvents(this.#runId, () => this.#timeline?.redraw());
-    const changed = () => this.#loadingRun.request();
-    const events = (events) => {
-      this.#events.append(events);
-      this.#timeline?.noteNewEvents();
-      changed();
-    };
-    const handlers = { events, ready: changed, problem: changed, reset: () => this.#startOver() };
-    this.#unsubscribe = this.#connection.subscribe({ run_id: this.#runId, tail: TAIL }, handlers);
-    changed();
-  }
-
-  #stopListening() {
-    this.#unsubscribe();
-    this.#events.close();
-    this.#timeline?.close();
-    this.#timeline = null;
+  /** @param {RunEvent[]} events */
+  #append(events) {
+    this.#log.events.append(events);
+    this.#log.timeline?.noteNewEvents();
+    this.#runRefresher.request();
   }
 
   #startOver() {
-    this.#stopListening();
+    this.#log = this.#followLog();
     fill(this.#body);
     fill(
       this.#notice,
@@ -98,13 +128,13 @@ export class RunPage {
       "This run's log was replaced or removed while you watched.",
     );
     this.#inspector.show(this.#sequence);
-    this.#listen();
+    this.#runRefresher.request();
   }
 
-  async #loadRun() {
-    const events = this.#events;
-    const run = await get(runPath(this.#runId)).catch(nullIf(404));
-    if (this.#isClosed || events !== this.#events) return; // the answer is about an older log
+  /** @param {Log} log */
+  async #loadRun(log) {
+    const params = { run_id: this.#runId };
+    const run = await get(log.signal, "/api/runs/{run_id}", params).catch(nullIf(404));
     this.#run = run;
     this.#drawHeading();
     if (!run) {
@@ -112,59 +142,74 @@ export class RunPage {
       return;
     }
     this.#visits.noteOpened(run);
-    events.extendTo(run.last_sequence);
-    if (this.#timeline) this.#timeline.setRun(run);
-    else this.#openTimeline(run);
-    this.#body.classList.toggle("unfolded", !this.#canFold());
+    log.events.extendTo(run.last_sequence);
+    if (log.timeline) log.timeline.setRun(run);
+    else log.timeline = this.#openTimeline(log, run);
+    this.#body.classList.toggle("no-analysis", !hasAnalysis(run));
     this.#inspector.setRun(run);
-    this.#loadingFolds.request();
+    this.#analysisRefresher.request();
   }
 
-  #openTimeline(run) {
-    this.#timeline = new Timeline(run, this.#connection, this.#events);
+  /**
+   * @param {Log} log
+   * @param {Run} run
+   */
+  #openTimeline(log, run) {
+    const timeline = new Timeline(log.signal, run, this.#connection, log.events);
     const figures = el("section.card.figures", this.#metrics, this.#plot);
-    fill(this.#body, el("div.overview", this.#diagnosis.element, figures), this.#timeline.element);
-    this.#timeline.select(this.#sequence);
+    fill(this.#body, el("div.overview", this.#diagnosis.element, figures), timeline.element);
+    timeline.select(this.#sequence);
+    return timeline;
   }
 
-  #canFold() {
-    return Boolean(this.#run) && !this.#run.legacy && !this.#run.first_problem;
-  }
-
-  async #loadFolds() {
-    if (!this.#canFold()) return;
-    const [diagnosis, metrics] = await Promise.all([this.#get("diagnosis"), this.#get("metrics")]);
+  /** @param {AbortSignal} signal */
+  async #loadAnalysis(signal) {
+    if (!this.#run || !hasAnalysis(this.#run)) return;
+    const [diagnosis, metrics] = await Promise.all([
+      get(signal, "/api/runs/{run_id}/diagnosis", { run_id: this.#runId }),
+      get(signal, "/api/runs/{run_id}/metrics", { run_id: this.#runId }),
+    ]);
     this.#diagnosis.show(diagnosis);
     update(this.#metrics, metricsView(metrics));
-    this.#loadingPlot.request();
+    this.#plotRefresher.request();
   }
 
-  async #loadPlot() {
-    update(this.#plot, plotView(this.#runId, await this.#get("plot")));
-  }
-
-  #get(fold) {
-    return get(runPath(this.#runId, fold));
+  /** @param {AbortSignal} signal */
+  async #loadPlot(signal) {
+    const plot = await get(signal, "/api/runs/{run_id}/plot", { run_id: this.#runId });
+    update(this.#plot, plotView(this.#runId, plot));
   }
 
   #drawHeading() {
     update(this.#heading, heading(this.#runId, this.#run));
-    if (this.#run && !this.#canFold()) this.#diagnosis.showWhyNot(this.#run);
+    if (this.#run && !hasAnalysis(this.#run)) this.#diagnosis.showWhyNot(this.#run);
   }
 
   #tick() {
     if (!this.#run || !isLive(this.#run) || this.#connection.state !== "connected") return;
     this.#drawHeading();
-    if (isDueToStall(this.#run)) this.#loadingRun.request();
-    else if (!document.hidden) this.#loadingFolds.request(); // it says how long the wait has been
+    if (isDueToStall(this.#run)) {
+      this.#runRefresher.request();
+    } else if (!document.hidden) {
+      this.#analysisRefresher.request(); // the diagnosis says how long the wait has been
+    }
   }
 
   #deselect() {
     location.hash = runLink(this.#runId);
-    this.#timeline?.focus();
+    this.#log.timeline?.focus();
   }
 
+  /** @param {KeyboardEvent} event */
   #press({ key, target }) {
-    if (key === "Escape" && this.#sequence && !target.matches("input")) this.#deselect();
+    if (key === "Escape" && this.#sequence && !isInside(target, "input")) this.#deselect();
   }
+}
+
+/**
+ * The server gives no diagnosis, metrics or plot of an old run or a damaged one.
+ * @param {Run} run
+ */
+function hasAnalysis(run) {
+  return !run.legacy && !run.first_problem;
 }

@@ -1,17 +1,23 @@
 // Call times as bars and tokens as a line, from the run's first call to its last.
 
-import { runLink } from "../routes.js";
+import { runLink } from "../links.js";
 import { el, svg } from "../view/dom.js";
 import { formatCount, formatDuration, formatShort } from "../view/format.js";
+
+/** @import { Schemas } from "../server/types.js" */
 
 const HEIGHT = 100;
 const LOWEST_BAR = 3;
 const FEWEST_SLOTS = 10; // or the first calls would be as wide as the plot
 
+/**
+ * @param {string} runId
+ * @param {Schemas["Plot"]} plot
+ */
 export function plotView(runId, { points, calls_per_point }) {
   if (!points.length) return el("figcaption", "No call has ended yet.");
   const slowest = Math.max(...points.map((point) => point.duration_ms));
-  const tokens = points.at(-1).tokens;
+  const tokens = points[points.length - 1].tokens;
   const drawing = svg(
     "svg",
     {
@@ -31,6 +37,12 @@ export function plotView(runId, { points, calls_per_point }) {
   return [drawing, caption];
 }
 
+/**
+ * @param {string} runId
+ * @param {Schemas["Point"]} point
+ * @param {number} index
+ * @param {number} slowest
+ */
 function bar(runId, point, index, slowest) {
   const height = Math.max(LOWEST_BAR, (point.duration_ms / (slowest || 1)) * HEIGHT);
   const words = [
@@ -48,6 +60,10 @@ function bar(runId, point, index, slowest) {
   );
 }
 
+/**
+ * @param {Schemas["Point"][]} points
+ * @param {number} total
+ */
 function tokenLine(points, total) {
   const corners = points.map(
     ({ tokens }, index) => `${index + 0.5},${HEIGHT * (1 - tokens / total)}`,

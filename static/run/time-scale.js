@@ -1,8 +1,11 @@
 // The waterfall's time axis, and each call's place on it.
 
-import { isLive, runNow } from "../server/clock.js";
-import { el, setText, update } from "../view/dom.js";
+import { isLive, parseTime, runNow } from "../server/clock.js";
+import { el, partOf, setText, update } from "../view/dom.js";
 import { formatDuration } from "../view/format.js";
+
+/** @import { Run, Span } from "../server/types.js" */
+/** @import { Drawn } from "../view/virtual-list.js" */
 
 const TICKS = 4;
 
@@ -10,17 +13,25 @@ export class TimeScale {
   element = el("span.axis");
   /** Whether a timer was running among the rows last placed. */
   isMoving = false;
-  run;
 
-  /** Places the `drawn` rows on a scale that fits the spans in `fitted`. */
+  /** @param {Run} run */
+  constructor(run) {
+    this.run = run;
+  }
+
+  /**
+   * Places the `drawn` rows on a scale that fits the spans in `fitted`.
+   * @param {Drawn<Span>[]} drawn
+   * @param {Span[]} fitted
+   */
   place(drawn, fitted) {
     const now = runNow(this.run);
     const extents = fitted.map((span) => extent(span, now));
-    const start = Math.min(...extents.map(([from]) => from));
-    const length = Math.max(1, ...extents.map(([, to]) => to - start));
+    const start = Math.min(...extents.map(({ from }) => from));
+    const length = Math.max(1, ...extents.map(({ to }) => to - start));
     for (const { row, element } of drawn) {
-      const [from, to] = extent(row, now);
-      const { style } = element.lastChild.firstChild;
+      const { from, to } = extent(row, now);
+      const { style } = partOf(element, ".span");
       style.left = `${((from - start) / length) * 100}%`;
       style.width = `${((to - from) / length) * 100}%`;
       this.#showTime(row, element, to - from);
@@ -29,17 +40,26 @@ export class TimeScale {
     update(this.element, fitted.length > 0 && this.#ticks(start, length));
   }
 
+  /**
+   * @param {Span} row
+   * @param {HTMLElement} element
+   * @param {number} elapsed
+   */
   #showTime(row, element, elapsed) {
     let text = row.duration_ms === null ? "" : formatDuration(row.duration_ms);
     if (row.status === "open") {
       text = isLive(this.run) ? formatDuration(elapsed) : "no end";
       element.classList.toggle("abandoned", !isLive(this.run));
     }
-    setText(element.querySelector(".took"), text);
+    setText(partOf(element, ".took"), text);
   }
 
+  /**
+   * @param {number} start
+   * @param {number} length
+   */
   #ticks(start, length) {
-    const offset = Math.max(0, start - Date.parse(this.run.started_at));
+    const offset = Math.max(0, start - parseTime(this.run.started_at));
     // Deep into a run, times since its start would all read the same.
     const isFar = offset > length;
     return Array.from({ length: TICKS }, (_, tick) => {
@@ -50,8 +70,13 @@ export class TimeScale {
   }
 }
 
+/**
+ * @param {Span} span
+ * @param {number} now
+ */
 function extent(span, now) {
-  const from = Date.parse(span.started_at);
-  if (span.status === "open") return [from, Math.max(from, now)];
-  return [from, Math.max(from + (span.duration_ms ?? 0), Date.parse(span.ended_at) || from)];
+  const from = parseTime(span.started_at);
+  if (span.status === "open") return { from, to: Math.max(from, now) };
+  const endedAt = parseTime(span.ended_at) || from;
+  return { from, to: Math.max(from + (span.duration_ms ?? 0), endedAt) };
 }

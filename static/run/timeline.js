@@ -1,8 +1,9 @@
 // The lower half of a run: its calls, its events or its documents.
 
-import { runLink } from "../routes.js";
+import { runLink } from "../links.js";
+import { ChildScope, repeat } from "../signals.js";
 import { Choice } from "../view/controls.js";
-import { el, fill, setText } from "../view/dom.js";
+import { el, fill, isInside, setText } from "../view/dom.js";
 import { formatCount } from "../view/format.js";
 import { icon } from "../view/icons.js";
 import { VirtualList } from "../view/virtual-list.js";
@@ -13,6 +14,27 @@ import { Filters } from "./filters.js";
 import { LegacyTrace } from "./legacy-trace.js";
 import { TimeScale } from "./time-scale.js";
 
+/** @import { Connection } from "../server/connection.js" */
+/** @import { Run } from "../server/types.js" */
+/** @import { Source } from "../view/virtual-list.js" */
+/** @import { AllEvents } from "./event-sources.js" */
+
+/**
+ * The rows of a view. `locate` gives the index of an event's row, or null while that is unknown.
+ * @template Row
+ * @typedef {Source<Row> & {
+ *   isComplete: boolean,
+ *   locate(sequence: number): number | null,
+ *   sequenceOf(row: Row): number | null,
+ *   refresh?(): void,
+ *   hasChildren?(row: Row): boolean,
+ *   setCollapsed?(row: Row, isCollapsed?: boolean): void,
+ * }} TimelineSource
+ */
+
+/** @typedef {{ element: HTMLElement, refresh?(): void }} Panel A view that is not a list. */
+/** @typedef {keyof typeof VIEWS} View */
+
 const VIEWS = { calls: "Calls", events: "Events", documents: "Documents" };
 // Calls need the server to read the whole run first. The last events need no waiting.
 const OPENS_ON_EVENTS = 10_000;
@@ -22,54 +44,79 @@ export class Timeline {
   #run;
   #connection;
   #allEvents;
+  #viewScope;
+  /** @type {TimelineSource<object> | null} */
   #source = null;
+  /** @type {Panel | null} */
   #panel = null;
-  #unrevealed = null;
-  #selected = null;
+  /** @type {number | null} */
+  #selectedSequence = null;
+  /**
+   * The selected event, until its row has been found and scrolled to.
+   * @type {number | null}
+   */
+  #sequenceToReveal = null;
   #seenEvents = 0;
-  #view = new Choice("View", VIEWS, () => this.#open());
-  #filters = new Filters(() => this.#open());
-  #scale = new TimeScale();
-  #list = new VirtualList({
-    onChoose: (row, target) => this.#choose(row, target),
-    onKey: (key, row) => this.#press(key, row),
-    onDraw: (isAtEnd) => this.#drawStatus(isAtEnd),
-  });
+  #view = new Choice("View", VIEWS, () => this.#openView());
+  #filters;
+  #scale;
+  /** @type {VirtualList<object>} */
+  #list;
   #count = el("span.total");
   #empty = el("p.foot.nothing");
-  #news = el("span");
-  #back = el("button.primary.back", { hidden: true, onclick: () => this.#follow() });
-  #listing = el(
-    "div.listing",
-    el("div.row.legend-row", this.#count, el("span.took", "Time"), this.#scale.element),
-    this.#list.element,
-    this.#empty,
-    fill(this.#back, icon("down"), this.#news),
+  #backLabel = el("span");
+  #back = el(
+    "button.primary.back",
+    { hidden: true, onclick: () => this.#follow() },
+    icon("down"),
+    this.#backLabel,
   );
+  #listing;
   #content = el("div.content");
-  #timer = setInterval(() => this.#scale.isMoving && this.#list.redraw(), TIMER_MS);
-  element = el(
-    "section.card.timeline",
-    el("header", this.#view.element, this.#filters.element),
-    this.#content,
-  );
 
-  constructor(run, connection, allEvents) {
+  /**
+   * @param {AbortSignal} signal
+   * @param {Run} run
+   * @param {Connection} connection
+   * @param {AllEvents} allEvents
+   */
+  constructor(signal, run, connection, allEvents) {
+    this.#run = run;
     this.#connection = connection;
     this.#allEvents = allEvents;
+    this.#viewScope = new ChildScope(signal);
+    this.#filters = new Filters(signal, () => this.#openView());
+    this.#scale = new TimeScale(run);
+    this.#list = new VirtualList(signal, {
+      onChoose: (row, target) => this.#click(row, target),
+      onKey: (key, row) => this.#press(key, row),
+      onDraw: (isAtEnd) => this.#drawStatus(isAtEnd),
+    });
+    this.#listing = el(
+      "div.listing",
+      el("div.row.legend-row", this.#count, el("span.took", "Time"), this.#scale.element),
+      this.#list.element,
+      this.#empty,
+      this.#back,
+    );
+    this.element = el(
+      "section.card.timeline",
+      el("header", this.#view.element, this.#filters.element),
+      this.#content,
+    );
+    repeat(signal, TIMER_MS, () => {
+      if (this.#scale.isMoving) this.#list.redraw();
+    });
     if (run.last_sequence > OPENS_ON_EVENTS) this.#view.set("events");
-    this.setRun(run);
+    this.#offerViews();
   }
 
+  /** @param {Run} run */
   setRun(run) {
-    const old = this.#run;
-    this.#run = this.#scale.run = run;
-    const views = viewsOf(run);
-    if (!old || views.join() !== viewsOf(old).join()) {
-      this.#view.offer(views);
-      if (!views.includes(this.#view.value)) this.#view.set("events");
-      this.#open();
-    }
+    const hasOtherViews = viewsOf(run).join() !== viewsOf(this.#run).join();
+    this.#run = run;
+    this.#scale.run = run;
+    if (hasOtherViews) this.#offerViews();
     this.#panel?.refresh?.();
     this.redraw();
   }
@@ -79,18 +126,16 @@ export class Timeline {
     this.redraw();
   }
 
+  /** @param {number | null} sequence */
   select(sequence) {
-    this.#selected = this.#unrevealed = sequence;
+    this.#selectedSequence = sequence;
+    this.#sequenceToReveal = sequence;
     this.#list.markSelected(sequence);
     this.redraw();
   }
 
   redraw() {
-    const index = this.#unrevealed && this.#source?.locate(this.#unrevealed);
-    if (Number.isInteger(index)) {
-      this.#unrevealed = null;
-      this.#list.reveal(index);
-    }
+    this.#revealSelected();
     this.#list.redraw();
   }
 
@@ -98,73 +143,110 @@ export class Timeline {
     this.#list.element.focus({ preventScroll: true });
   }
 
-  close() {
-    clearInterval(this.#timer);
-    this.#list.close();
-    this.#closeView();
+  #revealSelected() {
+    if (!this.#source || this.#sequenceToReveal === null) return;
+    const index = this.#source.locate(this.#sequenceToReveal);
+    if (index === null) return;
+    this.#sequenceToReveal = null;
+    this.#list.reveal(index);
   }
 
-  #closeView() {
-    if (this.#source !== this.#allEvents) this.#source?.close();
-    this.#panel?.close();
-    this.#source = this.#panel = null;
+  #offerViews() {
+    const views = viewsOf(this.#run);
+    this.#view.enableOnly(views);
+    if (!views.includes(this.#view.value)) this.#view.set("events");
+    this.#openView();
+  }
+
+  #openView() {
+    const signal = this.#viewScope.restart();
     this.#scale.isMoving = false;
-  }
-
-  #open() {
-    this.#closeView();
-    const { run_id: runId, legacy } = this.#run;
-    if (this.#view.value === "documents") this.#panel = new Documents(runId);
-    else if (legacy) this.#panel = new LegacyTrace(runId);
-    else this.#source = this.#makeSource();
+    this.#panel = this.#makePanel(signal);
+    this.#source = this.#panel ? null : this.#makeSource(signal);
     this.element.dataset.view = this.#panel ? "panel" : this.#view.value;
     fill(this.#content, this.#panel?.element ?? this.#listing);
     this.#list.setSource(this.#source);
-    this.select(this.#selected);
+    this.select(this.#selectedSequence);
   }
 
-  #makeSource() {
-    const [runId, filter, redraw] = [this.#run.run_id, this.#filters.value, () => this.redraw()];
-    if (this.#view.value === "calls") return new Calls(runId, filter, this.#scale, redraw);
+  /** @param {AbortSignal} signal */
+  #makePanel(signal) {
+    if (this.#view.value === "documents") return new Documents(signal, this.#run.run_id);
+    if (this.#run.legacy) return new LegacyTrace(signal, this.#run.run_id);
+    return null;
+  }
+
+  /** @param {AbortSignal} signal */
+  #makeSource(signal) {
+    const runId = this.#run.run_id;
+    const filter = this.#filters.value;
+    const redraw = () => this.redraw();
+    if (this.#view.value === "calls") return new Calls(signal, runId, filter, this.#scale, redraw);
     // A damaged log has gaps, so an event's number does not give its row.
     if (!this.#filters.isActive && !this.#run.first_problem) return this.#allEvents;
-    return new MatchingEvents(runId, this.#connection, filter, redraw);
+    return new MatchingEvents(signal, runId, this.#connection, filter, redraw);
   }
 
-  #choose(row, target) {
-    const sequence = this.#source.sequenceOf(row);
-    if (row.children && target?.closest(".fold")) this.#source.setCollapsed(row);
-    else if (sequence) location.hash = runLink(this.#run.run_id, sequence);
+  /**
+   * @param {object} row
+   * @param {Node} target
+   */
+  #click(row, target) {
+    const isToggle = isInside(target, ".fold") && this.#source?.hasChildren?.(row);
+    if (isToggle) this.#source?.setCollapsed?.(row);
+    else this.#openEvent(row);
   }
 
+  /**
+   * @param {string} key
+   * @param {object} row
+   */
   #press(key, row) {
-    if (key === "Enter" || key === " ") this.#choose(row);
-    else if (key === "ArrowLeft") this.#source.setCollapsed?.(row, true);
-    else if (key === "ArrowRight") this.#source.setCollapsed?.(row, false);
+    if (key === "Enter" || key === " ") this.#openEvent(row);
+    else if (key === "ArrowLeft") this.#source?.setCollapsed?.(row, true);
+    else if (key === "ArrowRight") this.#source?.setCollapsed?.(row, false);
     else return false;
     return true;
   }
 
+  /** @param {object} row */
+  #openEvent(row) {
+    const sequence = this.#source?.sequenceOf(row);
+    if (sequence) location.hash = runLink(this.#run.run_id, sequence);
+  }
+
   #follow() {
-    this.#unrevealed = null;
+    this.#sequenceToReveal = null;
     this.#list.follow();
     this.focus();
   }
 
+  /** @param {boolean} isAtEnd */
   #drawStatus(isAtEnd) {
+    if (!this.#source) return;
     const { total, isComplete } = this.#source;
     const rows = formatCount(total, this.#filters.isActive ? "matching row" : "row");
     setText(this.#count, isComplete ? rows : `${rows} so far…`);
-    const none = this.#filters.isActive ? "Nothing matches." : "No events yet.";
-    setText(this.#empty, total ? "" : isComplete ? none : "Reading the run…");
+    setText(this.#empty, total ? "" : this.#whyEmpty(isComplete));
     if (isAtEnd || this.#list.isFollowing) this.#seenEvents = this.#allEvents.total;
     const unseen = this.#allEvents.total - this.#seenEvents;
     this.#back.hidden = isAtEnd;
-    setText(this.#news, unseen ? formatCount(unseen, "new event") : "Back to newest");
+    setText(this.#backLabel, unseen ? formatCount(unseen, "new event") : "Back to newest");
+  }
+
+  /** @param {boolean} isComplete */
+  #whyEmpty(isComplete) {
+    if (!isComplete) return "Reading the run…";
+    return this.#filters.isActive ? "Nothing matches." : "No events yet.";
   }
 }
 
+/**
+ * @param {Run} run
+ * @returns {View[]}
+ */
 function viewsOf(run) {
   if (run.first_problem) return ["events"];
-  return run.legacy ? ["events", "documents"] : Object.keys(VIEWS);
+  if (run.legacy) return ["events", "documents"];
+  return ["calls", "events", "documents"];
 }

@@ -1,17 +1,21 @@
 // The list of runs: the whole page at first, and a column beside a run.
 
-import { runLink } from "../routes.js";
+import { runLink } from "../links.js";
 import { get } from "../server/api.js";
-import { isDueToStall } from "../server/clock.js";
+import { isDueToStall, parseTime } from "../server/clock.js";
 import { Refresher } from "../server/refresher.js";
+import { repeat } from "../signals.js";
 import { Choice, TextFilter } from "../view/controls.js";
 import { arrange, el, fill, update } from "../view/dom.js";
 import { formatCount, formatNumber, sentence } from "../view/format.js";
 import { emptyState } from "./empty.js";
-import { COLUMNS, runCells } from "./row.js";
+import { COLUMNS, runCells, shownStatus } from "./row.js";
 
-const PAGE = 100;
-const SEARCH_PAGE = 1000;
+/** @import { Run, Schemas } from "../server/types.js" */
+/** @import { Visits } from "./visits.js" */
+
+const PAGE_SIZE = 100;
+const LARGEST_PAGE_SIZE = 1000;
 const TICK_MS = 1000;
 const STATUSES = {
   "": "All",
@@ -24,25 +28,37 @@ const STATUSES = {
 
 export class RunList {
   #visits;
+  /** @type {Run[]} */
   #runs = [];
+  /** @type {Map<string, HTMLAnchorElement>} */
   #links = new Map();
-  #wanted = PAGE;
-  #openId = null;
+  #limit = PAGE_SIZE;
+  /** @type {string | undefined} */
+  #openId;
   #status = new Choice("Status", STATUSES, () => this.#refilter());
-  #text = new TextFilter("Filter runs", () => this.#refilter());
+  #text;
   #news = el("p.news");
   #list = el("div.run-rows");
   #foot = el("div.foot");
-  #welcome = emptyState();
+  #welcome;
   #more = el("button", { onclick: () => this.#showMore() }, "Show more runs");
-  #loading = new Refresher(() => this.#load(), {
-    rest: 200,
-    onError: (error) => this.#runs.length || fill(this.#foot, sentence(error.message)),
-  });
-  #ticker = setInterval(() => this.#tick(), TICK_MS);
+  #refresher;
 
-  constructor(visits) {
+  /**
+   * @param {AbortSignal} signal
+   * @param {Visits} visits
+   */
+  constructor(signal, visits) {
     this.#visits = visits;
+    this.#text = new TextFilter(signal, "Filter runs", () => this.#refilter());
+    this.#welcome = emptyState(signal);
+    this.#refresher = new Refresher(signal, () => this.#load(signal), {
+      cooldownMs: 200,
+      onError: (error) => {
+        if (!this.#runs.length) fill(this.#foot, sentence(error.message));
+      },
+    });
+    repeat(signal, TICK_MS, () => this.#tick());
     const columns = COLUMNS.map((name) => el("span", name));
     this.element = el(
       "section.runs",
@@ -55,26 +71,22 @@ export class RunList {
   }
 
   refresh() {
-    this.#loading.request();
+    this.#refresher.request();
   }
 
+  /** @param {string | undefined} runId */
   markOpen(runId) {
     this.#openId = runId;
     this.#draw();
   }
 
-  close() {
-    this.#loading.stop();
-    clearInterval(this.#ticker);
-  }
-
   #refilter() {
-    this.#wanted = PAGE;
+    this.#limit = PAGE_SIZE;
     this.refresh();
   }
 
   #showMore() {
-    this.#wanted += PAGE;
+    this.#limit += PAGE_SIZE;
     this.refresh();
   }
 
@@ -84,59 +96,86 @@ export class RunList {
     if (!document.hidden) this.#draw();
   }
 
-  async #load() {
-    const [status, text] = [this.#status.value, this.#text.value];
-    const limit = text ? SEARCH_PAGE : Math.min(this.#wanted, SEARCH_PAGE);
+  /** @param {AbortSignal} signal */
+  async #load(signal) {
+    const status = this.#status.value;
+    const text = this.#text.value;
+    const limit = text ? LARGEST_PAGE_SIZE : Math.min(this.#limit, LARGEST_PAGE_SIZE);
+    /** @type {Map<string, Run>} */
     const found = new Map(); // a run can move to another page between two requests
-    let page = null;
+    /** @type {Schemas["RunsPage"] | undefined} */
+    let page;
     do {
-      page = await get("api/runs", { status, limit, cursor: page?.next_cursor });
-      for (const run of page.runs) if (mentions(run, text)) found.set(run.run_id, run);
-    } while (page.next_cursor && found.size < this.#wanted);
-    this.#runs = steadyOrder([...found.values()].slice(0, this.#wanted));
+      page = await get(signal, "/api/runs", { status, limit, cursor: page?.next_cursor });
+      for (const run of page.runs) {
+        if (mentions(run, text)) found.set(run.run_id, run);
+      }
+    } while (page.next_cursor && found.size < this.#limit);
+    this.#runs = steadyOrder([...found.values()].slice(0, this.#limit));
     this.#visits.noteListed(this.#runs);
     this.#draw();
-    this.#drawFoot(page, found.size > this.#wanted, Boolean(status || text));
+    this.#drawFoot(page, found.size > this.#limit, Boolean(status || text));
   }
 
   #draw() {
     const news = this.#runs.filter((run) => run.run_id !== this.#openId && this.#visits.isNew(run));
-    const links = this.#runs.map((run) => [run.run_id, this.#link(run, news.includes(run))]);
-    this.#links = new Map(links);
+    this.#links = new Map(
+      this.#runs.map((run) => [run.run_id, this.#link(run, news.includes(run))]),
+    );
     arrange(this.#list, [...this.#links.values()]);
     update(this.#news, describeNews(news));
   }
 
+  /**
+   * @param {Run} run
+   * @param {boolean} isNew
+   */
   #link(run, isNew) {
     const link = this.#links.get(run.run_id) ?? el("a.run", { href: runLink(run.run_id) });
-    link.dataset.status = run.legacy ? "legacy" : run.status;
+    link.dataset.status = shownStatus(run);
     link.ariaCurrent = run.run_id === this.#openId ? "page" : null;
     update(link, runCells(run, isNew));
     return link;
   }
 
+  /**
+   * @param {Schemas["RunsPage"]} lastPage
+   * @param {boolean} isCut
+   * @param {boolean} isFiltered
+   */
   #drawFoot({ next_cursor, unindexed }, isCut, isFiltered) {
+    /** @type {HTMLElement[]} */
     const parts = [];
     if (next_cursor || isCut) parts.push(this.#more);
-    if (unindexed) parts.push(el("p", `Still reading ${formatCount(unindexed, "run")}…`));
-    else if (!this.#runs.length)
+    if (unindexed) {
+      parts.push(el("p", `Still reading ${formatCount(unindexed, "run")}…`));
+    } else if (!this.#runs.length) {
       parts.push(isFiltered ? el("p", "No run matches.") : this.#welcome);
+    }
     this.element.classList.toggle("empty", parts.includes(this.#welcome));
     arrange(this.#foot, parts);
   }
 }
 
+/**
+ * @param {Run} run
+ * @param {string} text
+ */
 function mentions(run, text) {
   return [run.run_id, run.name, run.plugin].some((label) => label?.toLowerCase().includes(text));
 }
 
-// By latest activity, runs that are under way would swap places with every event.
+/**
+ * By latest activity, runs that are under way would swap places with every event.
+ * @param {Run[]} runs
+ */
 function steadyOrder(runs) {
   const running = runs.filter((run) => run.status === "running");
-  running.sort((a, b) => Date.parse(b.started_at) - Date.parse(a.started_at));
+  running.sort((a, b) => parseTime(b.started_at) - parseTime(a.started_at));
   return [...running, ...runs.filter((run) => run.status !== "running")];
 }
 
+/** @param {Run[]} runs */
 function describeNews(runs) {
   if (!runs.length) return null;
   const troubles = ["failed", "stalled", "corrupt"].map((status) => {

@@ -12,22 +12,30 @@ import {
 } from "../view/format.js";
 import { statusBadge } from "../view/icons.js";
 
+/** @import { Run } from "../server/types.js" */
+
 export const COLUMNS = ["Status", "Run", "Activity", "Duration", "Tokens", "Failures", "Updated"];
 
-export function runBadge(run) {
-  return statusBadge(run.legacy ? "legacy" : run.status);
+/** @param {Run} run */
+export function shownStatus(run) {
+  return run.legacy ? "legacy" : run.status;
 }
 
+/** @param {Run} run */
 export function runDuration(run) {
   const duration = durationOf(run);
-  return isLive(run) && duration !== null ? formatElapsed(duration) : formatDuration(duration);
+  if (isLive(run) && duration !== null) return formatElapsed(duration);
+  return formatDuration(duration);
 }
 
+/**
+ * @param {Run} run
+ * @param {boolean} isNew
+ */
 export function runCells(run, isNew) {
-  const hasTokens = run.input_tokens !== null || run.output_tokens !== null;
-  const tokens = hasTokens ? run.input_tokens + run.output_tokens : null;
+  const tokens = totalTokens(run);
   return [
-    runBadge(run),
+    statusBadge(shownStatus(run)),
     el(
       "span.title",
       el("span.name", el("strong", run.name ?? run.run_id), isNew && el("span.new", "new")),
@@ -41,11 +49,23 @@ export function runCells(run, isNew) {
   ];
 }
 
+/** @param {Run} run */
+function totalTokens({ input_tokens, output_tokens }) {
+  if (input_tokens === null && output_tokens === null) return null;
+  return (input_tokens ?? 0) + (output_tokens ?? 0);
+}
+
+/**
+ * @param {string} name
+ * @param {number | null} number
+ * @param {string} unit
+ */
 function figure(name, number, unit) {
   const attributes = { "data-none": !number };
   return el(`span.figure.${name}`, attributes, formatShort(number), el("span.unit", ` ${unit}`));
 }
 
+/** @param {Run} run */
 function activity(run) {
   if (run.legacy) return "An old run, with only a trace";
   if (run.first_problem) {

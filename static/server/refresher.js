@@ -1,60 +1,79 @@
 // Asking the server again whenever something changed, without asking too much.
 
+import { isAbortError, Timer } from "../signals.js";
 import { ApiError } from "./api.js";
 
+/**
+ * @typedef {object} Options
+ * @property {number} [cooldownMs] The least time from the end of one load to the next.
+ * @property {number} [pollMs] Loads again after this long, unasked.
+ * @property {(error: ApiError) => void} [onError] Gets what the server refused or failed to answer.
+ */
+
 const RETRY_MS = 1500;
-const LONGEST_REST_MS = 2000;
+const LONGEST_COOLDOWN_MS = 2000;
 
 /**
- * Runs `job` at once when idle, and never twice at a time. Requests that come meanwhile make one
- * more run, after a rest that grows with the job's cost. A failure that may pass is retried.
+ * Runs `load` at once when idle, and never twice at a time. Requests that come meanwhile make one
+ * more load, after a cooldown that grows with the last one's cost. A transient failure is retried.
  */
 export class Refresher {
-  #job;
+  #signal;
+  #load;
   #options;
+  /** Loading, or cooling down. */
   #isBusy = false;
-  #isWanted = false;
-  #isStopped = false;
-  #timer = null;
+  #isPending = false;
+  #cooldownTimer;
+  #reloadTimer;
 
-  /** `rest` and `every` are in ms. `onError` hears what the server refused or failed to answer. */
-  constructor(job, { rest = 0, every = null, onError = null } = {}) {
-    this.#job = job;
-    this.#options = { rest, every, onError };
+  /**
+   * @param {AbortSignal} signal
+   * @param {() => Promise<unknown>} load
+   * @param {Options} options
+   */
+  constructor(signal, load, options = {}) {
+    this.#signal = signal;
+    this.#load = load;
+    this.#options = options;
+    this.#cooldownTimer = new Timer(signal, () => this.#endCooldown());
+    this.#reloadTimer = new Timer(signal, () => this.request());
   }
 
   request() {
-    this.#isWanted = true;
-    if (!this.#isBusy) this.#work();
+    if (this.#signal.aborted) return;
+    if (this.#isBusy) this.#isPending = true;
+    else this.#run();
   }
 
-  stop() {
-    this.#isStopped = true;
-    clearTimeout(this.#timer);
-  }
-
-  async #work() {
+  async #run() {
     this.#isBusy = true;
-    while (this.#isWanted && !this.#isStopped) {
-      this.#isWanted = false;
-      const began = performance.now();
-      await this.#attempt();
-      const cost = Math.min(performance.now() - began, LONGEST_REST_MS);
-      await new Promise((resolve) => setTimeout(resolve, Math.max(this.#options.rest, cost)));
-    }
-    this.#isBusy = false;
+    this.#isPending = false;
+    this.#reloadTimer.stop();
+    const began = performance.now();
+    const reloadMs = await this.#attempt();
+    if (reloadMs) this.#reloadTimer.start(reloadMs);
+    const cost = Math.min(performance.now() - began, LONGEST_COOLDOWN_MS);
+    this.#cooldownTimer.start(Math.max(this.#options.cooldownMs ?? 0, cost));
   }
 
+  #endCooldown() {
+    this.#isBusy = false;
+    if (this.#isPending) this.#run();
+  }
+
+  /** Returns how soon to load again unasked, if at all. */
   async #attempt() {
-    clearTimeout(this.#timer);
-    let again = this.#options.every;
     try {
-      await this.#job();
+      await this.#load();
     } catch (error) {
-      if (error instanceof ApiError) this.#options.onError?.(error);
-      else reportError(error);
-      if (error.mayPass) again = RETRY_MS;
+      if (error instanceof ApiError) {
+        this.#options.onError?.(error);
+        if (error.isTransient) return RETRY_MS;
+      } else if (!isAbortError(error)) {
+        reportError(error);
+      }
     }
-    if (again && !this.#isStopped) this.#timer = setTimeout(() => this.request(), again);
+    return this.#options.pollMs;
   }
 }

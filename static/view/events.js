@@ -1,31 +1,38 @@
 // An event on one line.
 
+import { isFailure } from "../failures.js";
 import { el } from "./dom.js";
 import { formatDuration, formatExactClock, formatNumber } from "./format.js";
 import { icon } from "./icons.js";
+
+/** @import { Problem, RunEvent } from "../server/types.js" */
+/** @typedef {ReturnType<typeof outline>} Outline */
 
 const SUMMARY_CHARACTERS = 240;
 const SUMMARY_KEYS = 8;
 const LEADING_KEYS = ["tool_name", "hook_name", "agent_name", "model", "error_message", "reason"];
 
-export function isFailure(eventType) {
-  return /(failed|blocked|denied|rejected)$/.test(eventType);
-}
-
+/** @param {string} eventType */
 export function domainOf(eventType) {
   return eventType.split(".", 1)[0];
 }
 
-/** All that a row needs, which is small however large the event is. */
+/**
+ * All that a row needs, which is small however large the event is.
+ * @param {RunEvent} event
+ */
 export function outline({ sequence, timestamp, event_type, duration_ms, data }) {
   return { sequence, timestamp, event_type, duration_ms, summary: summarize(data) };
 }
 
+/** @param {string} type */
 export function eventType(type) {
-  const attributes = { "data-kind": domainOf(type), "data-status": isFailure(type) && "failed" };
-  return el("span.type", attributes, icon(isFailure(type) ? "failed" : "dot"), el("span", type));
+  const isFailed = isFailure(type);
+  const attributes = { "data-kind": domainOf(type), "data-status": isFailed && "failed" };
+  return el("span.type", attributes, icon(isFailed ? "failed" : "dot"), el("span", type));
 }
 
+/** @param {Outline} event */
 export function eventRow(event) {
   return el(
     "div.row.event",
@@ -38,11 +45,13 @@ export function eventRow(event) {
   );
 }
 
+/** @param {Problem} problem */
 export function problemRow({ line, reason }) {
   const text = `Line ${formatNumber(line)}: ${reason}`;
   return el("div.row.problem", { title: text }, icon("corrupt"), el("span", text));
 }
 
+/** @param {RunEvent["data"]} data */
 function summarize(data) {
   const parts = [];
   for (const key of new Set([...LEADING_KEYS, ...Object.keys(data)])) {

@@ -2,8 +2,10 @@
 
 import { el, svg } from "./dom.js";
 
+/** @typedef {keyof typeof PATHS} IconName */
+
 const RING = "M8 1.75a6.25 6.25 0 1 0 0 12.5 6.25 6.25 0 0 0 0-12.5z";
-const PATHS = {
+const SHAPES = {
   running: "M8 1.75A6.25 6.25 0 1 1 1.75 8",
   completed: `${RING}M5.4 8.2l1.8 1.8 3.4-3.8`,
   failed: `${RING}M5.9 5.9l4.2 4.2m0-4.2l-4.2 4.2`,
@@ -28,32 +30,42 @@ const PATHS = {
   document: "M3.5 1.75h5.5l3.5 3.5v9h-9zM9 2v3.5h3.5",
   leave: "M6 2.5H2.5v11H6M6.5 8h7m-3-3l3 3-3 3",
 };
-const ALIASES = {
-  connecting: "running",
-  reconnecting: "recovered",
-  open: "running",
-  succeeded: "completed",
-  delivered: "completed",
-  blocked: "denied",
-  pending: "waiting",
-  unfinished: "stalled",
-  cause: "failed",
-  problem: "corrupt",
-  fact: "dot",
-  instant: "dot",
-  legacy: "document",
+const PATHS = {
+  ...SHAPES,
+  connecting: SHAPES.running,
+  reconnecting: SHAPES.recovered,
+  open: SHAPES.running,
+  succeeded: SHAPES.completed,
+  delivered: SHAPES.completed,
+  blocked: SHAPES.denied,
+  pending: SHAPES.waiting,
+  unfinished: SHAPES.stalled,
+  cause: SHAPES.failed,
+  problem: SHAPES.corrupt,
+  fact: SHAPES.dot,
+  instant: SHAPES.dot,
+  legacy: SHAPES.document,
 };
 
+/** @param {IconName} name */
 export function icon(name) {
   const attributes = { viewBox: "0 0 16 16", "aria-hidden": "true", "data-icon": name };
-  return svg("svg.icon", attributes, svg("path", { d: PATHS[ALIASES[name] ?? name] }));
+  return svg("svg.icon", attributes, svg("path", { d: PATHS[name] }));
 }
 
+/**
+ * @param {IconName} name
+ * @param {string} label
+ * @param {() => void} onclick
+ */
 export function iconButton(name, label, onclick) {
   return el("button.plain", { "aria-label": label, title: label, onclick }, icon(name));
 }
 
-/** A status in colour, shape and word. */
+/**
+ * A status in colour, shape and word.
+ * @param {IconName} status
+ */
 export function statusBadge(status) {
   return el("span.badge", { "data-status": status }, icon(status), el("span", status));
 }

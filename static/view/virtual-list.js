@@ -1,6 +1,39 @@
 // A list of any length that draws only the rows in view, and can follow its end.
+//
+// Methods only note what is wanted. The DOM is drawn and scrolled once a frame, in `#draw`, so a
+// scroll position that differs from the one left there is the user's doing.
 
+import { onAbort } from "../signals.js";
 import { arrange, el } from "./dom.js";
+
+/** @import { Attributes } from "./dom.js" */
+
+/**
+ * Where the rows come from. A row is only ever handed back to the source that gave it, and is drawn
+ * again only when `at` gives another object.
+ * @template Row
+ * @typedef {{
+ *   total: number,
+ *   at(index: number): Row | undefined,
+ *   setViewport?(first: number, end: number, isFollowing: boolean): void,
+ *   render(row: Row): HTMLElement,
+ *   isSelected(row: Row, sequence: number | null): boolean,
+ *   decorate?(drawn: Drawn<Row>[]): void,
+ * }} Source
+ */
+
+/**
+ * @template Row
+ * @typedef {{ row: Row, element: HTMLElement }} Drawn
+ */
+
+/**
+ * @template Row
+ * @typedef {object} Handlers
+ * @property {(row: Row, target: Node) => void} onChoose
+ * @property {(key: string, row: Row) => boolean} onKey Returns whether it used the key.
+ * @property {(isAtEnd: boolean) => void} onDraw
+ */
 
 const ROW_PX = 28; // as in timeline.css
 const SPARE_ROWS = 8;
@@ -8,27 +41,43 @@ const SPARE_ROWS = 8;
 const TALLEST_PX = 8_000_000;
 const NEAR_END_PX = 4;
 
-/**
- * A source has `total`, `at(index)` (undefined until loaded), `need(first, end, isFollowing)`,
- * `render(row)` and `isSelected(row, sequence)`. It may have `decorate(drawn)`.
- */
+/** @template {object} Row */
 export class VirtualList {
   isFollowing = true;
-  #source = null;
+  #signal;
   #handlers;
+  /** @type {Source<Row> | null} */
+  #source = null;
   #window = el("div.window");
   #spacer = el("div.spacer", this.#window);
+  /**
+   * By index. A row that is not loaded yet is drawn as a placeholder.
+   * @type {Map<number, Drawn<Row | undefined>>}
+   */
   #drawn = new Map();
-  #selected = null;
+  /** @type {number | null} */
+  #selectedSequence = null;
+  /**
+   * The index of the row that the keyboard is on.
+   * @type {number | null}
+   */
   #cursor = null;
+  /**
+   * The index of the row that the next frame scrolls to.
+   * @type {number | null}
+   */
   #target = null;
   #lastTop = 0;
-  #frame = null;
-  #resizing = new ResizeObserver(() => this.redraw());
+  #frameId = 0;
 
-  /** `handlers` has `onChoose(row, target)`, `onKey(key, row)` and `onDraw(isAtEnd)`. */
-  constructor(handlers) {
+  /**
+   * @param {AbortSignal} signal
+   * @param {Handlers<Row>} handlers
+   */
+  constructor(signal, handlers) {
+    this.#signal = signal;
     this.#handlers = handlers;
+    /** @type {Attributes} */
     const attributes = {
       role: "listbox",
       tabindex: 0,
@@ -38,9 +87,15 @@ export class VirtualList {
       onkeydown: (event) => this.#press(event),
     };
     this.element = el("div.rows", attributes, this.#spacer);
-    this.#resizing.observe(this.element);
+    const resizing = new ResizeObserver(() => this.redraw());
+    resizing.observe(this.element);
+    onAbort(signal, () => {
+      resizing.disconnect();
+      cancelAnimationFrame(this.#frameId);
+    });
   }
 
+  /** @param {Source<Row> | null} source */
   setSource(source) {
     this.#source = source;
     this.#drawn.clear();
@@ -49,34 +104,36 @@ export class VirtualList {
 
   follow() {
     this.isFollowing = true;
-    this.#cursor = this.#target = null;
+    this.#cursor = null;
+    this.#target = null;
     this.#lastTop = this.element.scrollTop;
     this.redraw();
   }
 
+  /** @param {number | null} sequence */
   markSelected(sequence) {
-    this.#selected = sequence;
+    this.#selectedSequence = sequence;
     if (sequence === null && this.#isAtEnd()) this.isFollowing = true;
     this.redraw();
   }
 
-  /** Stops following, and scrolls as little as brings the row into view. */
+  /**
+   * Stops following, and scrolls as little as brings the row into view.
+   * @param {number} index
+   */
   reveal(index) {
     this.isFollowing = false;
-    this.#cursor = this.#target = index;
+    this.#cursor = index;
+    this.#target = index;
     this.redraw();
   }
 
   redraw() {
-    this.#frame ??= requestAnimationFrame(() => {
-      this.#frame = null;
-      if (this.#source && this.element.clientHeight) this.#draw();
+    if (this.#frameId || this.#signal.aborted) return;
+    this.#frameId = requestAnimationFrame(() => {
+      this.#frameId = 0;
+      if (this.#source && this.element.clientHeight) this.#draw(this.#source);
     });
-  }
-
-  close() {
-    this.#resizing.disconnect();
-    this.#source = null;
   }
 
   #isAtEnd() {
@@ -84,66 +141,86 @@ export class VirtualList {
     return scrollHeight - scrollTop - clientHeight < NEAR_END_PX;
   }
 
-  #draw() {
-    const { total } = this.#source;
+  /** @param {Source<Row>} source */
+  #draw(source) {
+    const { total } = source;
     const top = this.#scroll(total * ROW_PX);
     const first = Math.max(0, Math.floor(top / ROW_PX) - SPARE_ROWS);
     const end = Math.min(total, Math.ceil((top + this.element.clientHeight) / ROW_PX) + SPARE_ROWS);
-    this.#source.need(first, end, this.isFollowing);
+    source.setViewport?.(first, end, this.isFollowing);
+    /** @type {Map<number, Drawn<Row | undefined>>} */
     const drawn = new Map();
-    for (let index = first; index < end; index++) drawn.set(index, this.#rowAt(index));
+    for (let index = first; index < end; index++) drawn.set(index, this.#drawRow(source, index));
     this.#drawn = drawn;
     this.#window.style.top = `${this.#lastTop + first * ROW_PX - top}px`;
     const entries = [...drawn.values()];
-    arrange(
-      this.#window,
-      entries.map((entry) => entry.element),
-    );
-    this.#source.decorate?.(entries.filter((entry) => entry.row));
-    this.element.setAttribute("aria-activedescendant", drawn.get(this.#cursor)?.element.id ?? "");
+    const elements = entries.map((entry) => entry.element);
+    arrange(this.#window, elements);
+    source.decorate?.(entries.filter(isLoaded));
+    const active = this.#cursor === null ? undefined : drawn.get(this.#cursor);
+    this.element.setAttribute("aria-activedescendant", active?.element.id ?? "");
     this.#handlers.onDraw(this.#isAtEnd());
   }
 
-  /** Settles the scroll position. Returns how many pixels of rows lie above the view. */
+  /**
+   * Settles the scroll position. Returns how many pixels of rows lie above the view.
+   * @param {number} fullHeight
+   */
   #scroll(fullHeight) {
     const { element } = this;
     // Before the height changes, while a move can only be the user's.
     if (element.scrollTop !== this.#lastTop && this.#target === null) {
-      const isUp = element.scrollTop < this.#lastTop;
-      this.isFollowing = this.#isAtEnd() ? this.isFollowing || !isUp : false;
+      if (!this.#isAtEnd()) this.isFollowing = false;
+      else if (element.scrollTop > this.#lastTop) this.isFollowing = true;
     }
     const height = Math.min(fullHeight, TALLEST_PX);
     const view = element.clientHeight;
     const scale = fullHeight > height ? (fullHeight - view) / (height - view) : 1;
     this.#spacer.style.height = `${height}px`;
     if (this.isFollowing) element.scrollTop = height;
-    else if (this.#target !== null) this.#scrollToTarget(view, scale);
+    else if (this.#target !== null) this.#scrollToRow(this.#target, view, scale);
     this.#lastTop = element.scrollTop;
     return this.#lastTop * scale;
   }
 
-  #scrollToTarget(view, scale) {
-    const [rowTop, top] = [this.#target * ROW_PX, this.element.scrollTop * scale];
+  /**
+   * @param {number} index
+   * @param {number} view The list's height.
+   * @param {number} scale Pixels of rows for each pixel of scrolling.
+   */
+  #scrollToRow(index, view, scale) {
+    const rowTop = index * ROW_PX;
+    const top = this.element.scrollTop * scale;
     const isFar = rowTop < top - 2 * ROW_PX || rowTop > top + view + ROW_PX;
     const nearest = Math.min(rowTop, Math.max(top, rowTop + ROW_PX - view));
-    this.element.scrollTop = (isFar ? rowTop - view / 2 : nearest) / scale;
+    const centred = rowTop - view / 2;
+    this.element.scrollTop = (isFar ? centred : nearest) / scale;
     this.#target = null;
   }
 
-  #rowAt(index) {
-    const row = this.#source.at(index);
+  /**
+   * @param {Source<Row>} source
+   * @param {number} index
+   */
+  #drawRow(source, index) {
+    const row = source.at(index);
     let entry = this.#drawn.get(index);
     if (!entry || entry.row !== row) {
-      entry = { row, element: row ? this.#source.render(row) : el("div.row.loading") };
-      Object.assign(entry.element, { id: `row-${index}`, role: "option", ariaPosInSet: index + 1 });
+      entry = { row, element: row ? source.render(row) : el("div.row.loading") };
+      entry.element.id = `row-${index}`;
+      entry.element.role = "option";
+      entry.element.ariaPosInSet = String(index + 1);
     }
-    entry.element.ariaSetSize = this.#source.total;
-    entry.element.ariaSelected = Boolean(row && this.#source.isSelected(row, this.#selected));
+    const isSelected = row !== undefined && source.isSelected(row, this.#selectedSequence);
+    entry.element.ariaSetSize = String(source.total);
+    entry.element.ariaSelected = String(isSelected);
     entry.element.classList.toggle("cursor", index === this.#cursor);
     return entry;
   }
 
+  /** @param {MouseEvent} event */
   #click({ target }) {
+    if (!(target instanceof Node)) return;
     for (const [index, { row, element }] of this.#drawn) {
       if (!row || !element.contains(target)) continue;
       this.reveal(index);
@@ -151,17 +228,45 @@ export class VirtualList {
     }
   }
 
+  /** @param {KeyboardEvent} event */
   #press(event) {
     if (!this.#source?.total || event.ctrlKey || event.metaKey || event.altKey) return;
-    const last = this.#source.total - 1;
-    const page = Math.floor(this.element.clientHeight / ROW_PX) - 1;
-    const steps = { ArrowDown: 1, j: 1, ArrowUp: -1, k: -1, PageDown: page, PageUp: -page };
-    const from = this.#cursor ?? Math.max(...this.#drawn.keys()) + 1;
-    const row = this.#cursor === null ? undefined : this.#source.at(this.#cursor);
-    if (event.key in steps) this.reveal(Math.max(0, Math.min(last, from + steps[event.key])));
-    else if (event.key === "Home") this.reveal(0);
-    else if (event.key === "End") this.follow();
-    else if (!row || !this.#handlers.onKey(event.key, row)) return;
-    event.preventDefault();
+    if (this.#useKey(this.#source, event.key)) event.preventDefault();
   }
+
+  /**
+   * Returns whether the key means something here.
+   * @param {Source<Row>} source
+   * @param {string} key
+   */
+  #useKey(source, key) {
+    const page = Math.floor(this.element.clientHeight / ROW_PX) - 1;
+    /** @type {Record<string, number>} */
+    const steps = { ArrowDown: 1, j: 1, ArrowUp: -1, k: -1, PageDown: page, PageUp: -page };
+    if (key in steps) {
+      const from = this.#cursor ?? Math.max(...this.#drawn.keys()) + 1;
+      this.reveal(Math.max(0, Math.min(source.total - 1, from + steps[key])));
+      return true;
+    }
+    if (key === "Home") {
+      this.reveal(0);
+      return true;
+    }
+    if (key === "End") {
+      this.follow();
+      return true;
+    }
+    if (this.#cursor === null) return false;
+    const row = source.at(this.#cursor);
+    return row !== undefined && this.#handlers.onKey(key, row);
+  }
+}
+
+/**
+ * @template Row
+ * @param {Drawn<Row | undefined>} entry
+ * @returns {entry is Drawn<Row>}
+ */
+function isLoaded(entry) {
+  return entry.row !== undefined;
 }

@@ -83,6 +83,18 @@ async def test_filters_apply_to_calls_and_events_and_stay_live(page, url, api):
     await expect(page.locator(".row.call .name")).to_have_text(["read", "sum"])
 
 
+async def test_the_page_and_the_server_agree_on_what_a_failure_is(page, url, api):
+    failures = ["job.failed", "job.check_failed", "job.blocked", "job.denied", "job.rejected"]
+    others = ["job.completed", "job.cancelled", "failed.job"]
+    await send(api, [step(event_type) for event_type in failures + others])
+    await page.goto(f"{url}/#/runs/run")
+    await button(page, "Failures only").click()
+    await expect_rows(page, numbers(1, 5))  # filtered by the server
+    await expect(page.locator(".row.call[data-wrong]")).to_have_count(5)
+    await button(page, "Events").click()
+    await expect(page.locator(".row.event .type")).to_have_text(failures)  # filtered by the page
+
+
 async def test_it_follows_until_the_user_scrolls_and_offers_a_way_back(page, url, api):
     await send(api, notes(300))
     await page.goto(f"{url}/#/runs/run")
@@ -124,11 +136,11 @@ async def test_a_list_taller_than_a_browser_allows_still_reaches_each_row(page, 
     await page.evaluate("""async () => {
         const { VirtualList } = await import("./static/view/virtual-list.js");
         const { el } = await import("./static/view/dom.js");
-        window.list = new VirtualList({ onDraw() {} });
+        window.list = new VirtualList(new AbortController().signal, { onDraw() {} });
         list.element.style.height = "400px";
         document.body.replaceChildren(list.element);
         const render = (number) => el("div.row", { "data-sequence": number });
-        list.setSource({ total: 5e6, at: (n) => n + 1, need() {}, isSelected() {}, render });
+        list.setSource({ total: 5e6, at: (n) => n + 1, isSelected() {}, render });
     }""")
     await expect(row(page, 5_000_000)).to_be_in_viewport()
     for index in (0, 3_333_333):
