@@ -35,12 +35,15 @@ for (const [kind, start, stop] of [
   };
 }
 
+// Reading the body counts too, or a page that polls would seem idle for that moment.
 active.requests = new Set();
-const realFetch = fetch;
-window.fetch = (...given) => {
-  active.requests.add(given);
-  return realFetch(...given).finally(() => active.requests.delete(given));
-};
+for (const [owner, name] of [[window, "fetch"], [Response.prototype, "text"]]) {
+  const real = owner[name];
+  owner[name] = function (...given) {
+    active.requests.add(given);
+    return real.apply(this, given).finally(() => active.requests.delete(given));
+  };
+}
 
 active.observers = new Set();
 window.ResizeObserver = class extends ResizeObserver {
