@@ -150,7 +150,7 @@ async def test_a_database_that_does_not_answer_is_given_up_on_for_all_who_wait(
         serving(bus) as url,
         http_client(url) as api,
     ):
-        async with bus.store._database.transaction(60) as blocker:
+        async with bus.store.database.transaction(60) as blocker:
             await blocker.execute("LOCK TABLE runlens_runs")
             began = time.monotonic()
             replies = await asyncio.gather(*(api.post(EVENTS, json=notes(1)) for _ in range(20)))
