@@ -49,6 +49,12 @@ class EventConflictError(RunLensError):
     code = "event_conflict"
 
 
+class EventsMissingError(RunLensError):
+    """The run has fewer events than the publisher said that it must."""
+
+    code = "events_missing"
+
+
 class RunNotFoundError(RunLensError, LookupError):
     """The store has no such run."""
 
@@ -108,6 +114,10 @@ class StoreUnavailableError(RunLensError):
     """The store is closed or out of reach. Trying again later is safe."""
 
     code = "store_unavailable"
+
+
+class EmptiedError(StoreUnavailableError):
+    """An index was damaged, and has been emptied so that it can be filled again."""
 
 
 class MissingExtraError(RunLensError):

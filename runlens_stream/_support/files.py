@@ -1,8 +1,10 @@
 """Locking files, and writing them so that a crash leaves either the old one or the new one."""
 
 import contextlib
+import errno
 import fcntl
 import os
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -55,6 +57,20 @@ def atomic_file(path: Path, *, replace: bool = True, sync: bool = True) -> Itera
             sync_folder(path.parent)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def is_out_of_room(error: OSError) -> bool:
+    return error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def is_full(folder: Path) -> bool:
+    """Found by trying, since quotas and reserved blocks do not show in the free space."""
+    try:
+        with tempfile.TemporaryFile(dir=folder) as probe:
+            probe.write(bytes(4096))
+    except OSError as error:
+        return is_out_of_room(error)
+    return False
 
 
 def folder_size(folder: Path) -> int:

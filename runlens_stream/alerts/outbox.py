@@ -61,6 +61,11 @@ def saving(alert: Alert) -> list[StateChange]:
     ]
 
 
+def removing(alert: Alert) -> list[StateChange]:
+    record = (f"alerts/{alert.status}", alert.key, None)
+    return [record, (_KEYS, alert.id, None), (_BODIES, alert.id, None)]
+
+
 class Outbox:
     def __init__(self, state: StateStore, retry_for: float) -> None:
         self._state = state

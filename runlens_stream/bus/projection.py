@@ -44,6 +44,10 @@ class Projection(ABC):
         self._is_started = False
         self._load = 0.0  # the process's use of a core during our last rest
 
+    @property
+    def _is_done(self) -> bool:
+        return self._is_surveyed and self._follower.is_caught_up
+
     @abstractmethod
     async def _survey(self) -> Iterable[str]:
         """The runs that are behind, by what is stored."""
@@ -59,13 +63,18 @@ class Projection(ABC):
 
     async def catch_up(self) -> None:
         """Work without rest until no run is due. Cancelling it loses nothing."""
-        await self._survey_once()
-        while await self._step_in_turn(small=False):
-            pass
+        has_more = True
+        while has_more or not self._is_surveyed:
+            await self._survey_once()
+            has_more = await self._step_in_turn(small=False)
 
     async def close(self) -> None:
         self._is_started = False
         await self._tasks.cancel()
+
+    def _survey_again(self) -> None:
+        self._is_surveyed = False
+        self._resume()
 
     def _schedule(self, run_id: str, delay: float = 0) -> None:
         if not delay:
@@ -84,14 +93,14 @@ class Projection(ABC):
                 self._resume()
 
     def _resume(self) -> None:
-        if self._is_started and not self._follower.is_caught_up:
+        if self._is_started and not self._is_done:
             self._tasks.ensure_running(self._keep_up)
 
     async def _keep_up(self) -> None:
         if not self._is_surveyed:
             await self._rest(_START_UP_SECONDS)
         has_backlog = False
-        while not (self._is_surveyed and self._follower.is_caught_up):
+        while not self._is_done:
             try:
                 await self._survey_once()
                 if not has_backlog and not self._follower.is_caught_up:

@@ -3,6 +3,7 @@
 import contextlib
 import sys
 from collections import Counter
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -42,6 +43,7 @@ def archive(run: str | None, dry_run: bool, forget: str | None, **given: Any) ->
 async def _archive(
     settings: "Settings", run: str | None, dry_run: bool, forget: str | None
 ) -> bool:
+    from runlens_stream.alerts.erasing import erase_alerts
     from runlens_stream.bus.event_bus import EventBus
     from runlens_stream.jobs.consumer import forget_consumer
     from runlens_stream.jobs.retention import Retention
@@ -57,7 +59,9 @@ async def _archive(
             return True
         search = open_search_index(store)
         stack.push_async_callback(search.close)
-        return await _show_steps(Retention(bus, search, settings, dry_run=dry_run), run, dry_run)
+        erase = partial(erase_alerts, store.state)
+        retention = Retention(bus, search, settings, erase, dry_run=dry_run)
+        return await _show_steps(retention, run, dry_run)
 
 
 async def _show_steps(retention: "Retention", run: str | None, dry_run: bool) -> bool:

@@ -33,6 +33,7 @@ class Draft(NamedTuple):
     event: ObservabilityEvent
     encoded: bytes
     has_new_id: bool  # made just now, so no store can know it
+    is_lenient: bool  # checked by the rules for reading
 
     def line(self, sequence: int) -> bytes:
         # Quotes inside JSON strings are escaped, so the first match is the field itself.
@@ -73,7 +74,7 @@ def draft_event(fields: object, run_id: str, run_dir: str | None, limits: Limits
     if given.get("timestamp") is None:
         given["timestamp"] = datetime.now(UTC)
     event, encoded = _finish(given, run_id, run_dir, limits)
-    return Draft(event, encoded, has_new_id)
+    return Draft(event, encoded, has_new_id, limits is None)
 
 
 def read_event(

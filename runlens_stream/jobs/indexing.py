@@ -28,6 +28,7 @@ class Indexer(Projection):
         super().__init__(store, errors)
         self._index = index
         self._thread = Workers("runlens-indexer", limit=1)
+        index.on_emptied = self._survey_again
         store.add_listener(self._on_change)
 
     async def catch_up_for(self, run_id: str | None) -> None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Container
 from typing import Literal, NamedTuple
 
 from runlens_stream.bus.event_bus import EventBus
@@ -11,9 +11,13 @@ from runlens_stream.jobs.consumer import consumer_names, has_handled
 from runlens_stream.jobs.leadership import lead
 from runlens_stream.settings.model import Settings
 from runlens_stream.stores.base import Footprint
+from runlens_stream.stores.reading import again_if_emptied
 from runlens_stream.stores.search import SearchIndex
 
 Action = Literal["archive", "delete"]
+
+Eraser = Callable[[Container[str]], Awaitable[bool]]
+"""Removes what is kept of all runs but those given. Returns whether there was any."""
 
 _LONGEST_INTERVAL_SECONDS = 300
 _ESTIMATED_SAVING = 0.9  # of a run's size; only a dry run has to guess
@@ -29,13 +33,21 @@ class RetentionResult(NamedTuple):
 
 class Retention:
     def __init__(
-        self, bus: EventBus, search: SearchIndex, settings: Settings, *, dry_run: bool = False
+        self,
+        bus: EventBus,
+        search: SearchIndex,
+        settings: Settings,
+        erase: Eraser,
+        *,
+        dry_run: bool = False,
     ) -> None:
         self._bus = bus
         self._store = bus.store
         self._search = search
         self._settings = settings
         self._dry_run = dry_run
+        self._erase_elsewhere = erase
+        self._has_deleted = False
 
     async def apply(
         self, only: str | None = None, on_progress: Callable[[int, int], object] = lambda *_: None
@@ -70,6 +82,8 @@ class Retention:
                     total -= result.freed
                     runs[index] = footprint._replace(size=footprint.size - result.freed)
                     yield result
+        if (settings.delete_after or settings.delete_over) and not self._dry_run:
+            await self._erase_leftovers()
 
     async def _take(self, action: Action, footprint: Footprint) -> RetentionResult:
         run = footprint.run
@@ -97,8 +111,23 @@ class Retention:
         run = footprint.run
         if not await self._store.delete(run.run_id, run.head):
             return None
-        await self._search.remove(run.run_id)  # no server may be running to see that it is gone
+        self._has_deleted = True
         return footprint.size
+
+    async def _erase_leftovers(self) -> None:
+        """Take deleted runs' text out of every other file, after a pass that was cut short too.
+
+        It comes last, since on a full disk it needs the room that deleting has freed.
+        """
+        indexed = await again_if_emptied(self._search.positions)
+        existing = (await self._store.heads()).keys()
+        gone = indexed.keys() - existing
+        for run_id in gone:
+            await self._search.remove(run_id)
+        erased = await self._erase_elsewhere(existing)
+        if self._has_deleted or gone or erased:
+            await self._search.compact()
+            await self._store.compact()
 
     async def _reason_to_keep(self, action: Action, footprint: Footprint) -> str | None:
         run = footprint.run
@@ -117,14 +146,16 @@ class Retention:
         return None
 
 
-async def keep_retaining(bus: EventBus, search: SearchIndex, settings: Settings) -> None:
+async def keep_retaining(
+    bus: EventBus, search: SearchIndex, settings: Settings, erase: Eraser
+) -> None:
     """On one server at a time. Two passes at once would be safe too, only wasted."""
     ages = [age / 2 for age in (settings.archive_after, settings.delete_after) if age]
     interval = min([_LONGEST_INTERVAL_SECONDS, *ages])
 
     async def work() -> None:
         while True:
-            async for result in Retention(bus, search, settings).apply():
+            async for result in Retention(bus, search, settings, erase).apply():
                 if result.failed and result.kept_because:
                     bus.observer_errors.record("retention", result.kept_because, result.run_id)
             await asyncio.sleep(interval)

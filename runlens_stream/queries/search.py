@@ -7,12 +7,12 @@ from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from runlens_stream.errors import InvalidRequestError
+from runlens_stream.errors import InvalidRequestError, StorageError
 from runlens_stream.events.filters import TypeFilter
 from runlens_stream.events.timestamps import parse_timestamp
 from runlens_stream.explain.words import parse_phrases
 from runlens_stream.stores.base import EventStore
-from runlens_stream.stores.reading import find_run
+from runlens_stream.stores.reading import again_if_emptied, find_run
 from runlens_stream.stores.search import SearchIndex, SearchQuery, microseconds
 
 _CURSOR = re.compile(r"(-?[0-9]{1,18})_([0-9]{1,19})")
@@ -60,10 +60,14 @@ class Searcher:
         )
         if run_id is not None:
             await find_run(self._store, run_id, whole=True)
+        return await again_if_emptied(lambda: self._find(query, limit, catch_up_seconds))
+
+    async def _find(self, query: SearchQuery, limit: int, catch_up_seconds: float | None) -> Found:
         indexing = True
-        with contextlib.suppress(TimeoutError):
+        # What is indexed can be searched even if the index can take no more, as on a full disk.
+        with contextlib.suppress(TimeoutError, StorageError):
             async with asyncio.timeout(catch_up_seconds):
-                await self._catch_up(run_id)
+                await self._catch_up(query.run_id)
                 indexing = False
         hits = await self._index.find(query)
         next_cursor = "{}_{}".format(*hits[limit - 1].place) if len(hits) > limit else None

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from runlens_stream.errors import EventConflictError
+from runlens_stream.errors import EventConflictError, RunCorruptError
 from runlens_stream.events.codec import Draft
 from runlens_stream.events.entries import Position, Record, extend_checksum
 from runlens_stream.events.model import ObservabilityEvent
@@ -22,13 +22,17 @@ class Append(NamedTuple):
 
 
 class AppendPlan:
-    """What to write after `head`, and what to tell each caller. A conflict fails one batch."""
+    """What to write after `head`, and what to tell each caller. A conflict fails one batch.
+
+    So does `damage` in the log, unless the batch is lenient: its events have nowhere else to go.
+    """
 
     def __init__(
         self,
         batches: Sequence[Sequence[Draft]],
         head: Position,
         find_stored: Callable[[str], Record | None],
+        damage: RunCorruptError | None = None,
     ) -> None:
         self.records: list[Record] = []
         self.events: dict[str, ObservabilityEvent] = {}
@@ -37,6 +41,9 @@ class AppendPlan:
         self._checksum = head.checksum or 0
         self._find_stored = find_stored
         for drafts in batches:
+            if damage and not all(draft.is_lenient for draft in drafts):
+                self.outcomes.append(damage)
+                continue
             try:
                 self.outcomes.append(self._add(drafts))
             except EventConflictError as conflict:

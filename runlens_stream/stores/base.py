@@ -78,6 +78,10 @@ class RunQuery(NamedTuple):
     active_since: float = 0
     below: tuple[float, str] = (1e18, "")  # only runs whose (activity, run_id) is less
 
+    def matches(self, run: RunInfo) -> bool:
+        is_in_range = self.active_since <= run.activity and (run.activity, run.run_id) < self.below
+        return is_in_range and self.status in (None, run.stored_status)
+
 
 class RunList(NamedTuple):
     runs: list[RunInfo]
@@ -211,13 +215,16 @@ class EventStore(ABC):
         stays, since a cursor at it has missed nothing.
         """
 
+    async def compact(self) -> None:  # noqa: B027 - a database server does this by itself
+        """Leave nothing of deleted runs and state in the store's files, and free their room."""
+
     @abstractmethod
     def run_dir(self, run_id: str) -> Path:
         """The absolute folder for the run's files on this machine, which may not exist."""
 
     @abstractmethod
     async def check_health(self) -> None:
-        """Raise StoreUnavailableError if the store cannot be reached."""
+        """Raise StoreUnavailableError if the store cannot be reached, or has no room."""
 
     @abstractmethod
     async def close(self) -> None:

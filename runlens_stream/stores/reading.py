@@ -1,10 +1,21 @@
 """Finding a run, and reading a range of its log a page at a time, on any store."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from typing import TypeVar
 
-from runlens_stream.errors import RunNotFoundError, StaleCursorError
+from runlens_stream.errors import EmptiedError, RunNotFoundError, StaleCursorError
 from runlens_stream.events.entries import Entry, Position, Record, records_in
 from runlens_stream.stores.base import EventStore, RunInfo
+
+Answer = TypeVar("Answer")
+
+
+async def again_if_emptied(ask: Callable[[], Awaitable[Answer]]) -> Answer:
+    """For a question that waits for its index to be filled."""
+    try:
+        return await ask()
+    except EmptiedError:
+        return await ask()
 
 
 async def find_run(store: EventStore, run_id: str, *, whole: bool = False) -> RunInfo:

@@ -1,7 +1,7 @@
 """The interface of a search index. Each kind of store has one, in files or tables of its own."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
@@ -51,6 +51,9 @@ class SearchHit(NamedTuple):
 class SearchIndex(ABC):
     """Words to events. Rebuildable, and filled from above by `jobs.indexing`."""
 
+    on_emptied: Callable[[], object] | None = None
+    """Called if the index was damaged, and has lost all that it held."""
+
     @abstractmethod
     async def positions(self, run_ids: Sequence[str] | None = None) -> dict[str, Position]: ...
 
@@ -63,6 +66,9 @@ class SearchIndex(ABC):
     @abstractmethod
     async def find(self, query: SearchQuery) -> list[SearchHit]:
         """Newest first, by timestamp."""
+
+    async def compact(self) -> None:  # noqa: B027 - a database server does this by itself
+        """Leave nothing of removed runs in the index's files, and free their room."""
 
     async def close(self) -> None:  # noqa: B027 - not every index holds anything of its own
         """Release what the index holds. Its store is closed separately."""

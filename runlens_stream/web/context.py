@@ -1,10 +1,12 @@
 """What the routes of one app share."""
 
 import asyncio
+from functools import partial
 from typing import TYPE_CHECKING
 
 from runlens_stream._support.tasks import Service, Tasks, wait_until
 from runlens_stream._support.threads import Workers
+from runlens_stream.alerts.erasing import erase_alerts
 from runlens_stream.bus.event_bus import EventBus
 from runlens_stream.errors import TooManySubscribersError
 from runlens_stream.events.limits import Limits
@@ -67,7 +69,10 @@ class Context:
         if self._alerts:
             services.append(self._alerts.run)
         if self.settings.has_retention:
-            services.append(lambda: keep_retaining(self.bus, self._search_index, self.settings))
+            erase = partial(erase_alerts, self.store.state)
+            services.append(
+                lambda: keep_retaining(self.bus, self._search_index, self.settings, erase)
+            )
         return [*services, *self.integrations.make_services()]
 
     async def _keep_indexing(self) -> None:

@@ -10,7 +10,8 @@ from runlens_stream import record
 from runlens_stream.integrations.recording import outbox
 from runlens_stream.stores.local import writer
 from tests.integrations.support import counts, events_of, holds, of_type, run_python, runs_in, types
-from tests.support.logs import append, line, stored
+from tests.stores.test_contract import everything
+from tests.support.logs import append, line, log_path, stored
 from tests.support.waiting import PATIENCE, numbers
 
 pytestmark = pytest.mark.usefixtures("recorder")
@@ -106,6 +107,27 @@ def test_a_bad_event_is_reported_and_takes_no_other_along(root):
     assert len(run.observer_errors) == 2
 
 
+@pytest.mark.parametrize("place", [0, 1, 2])
+@pytest.mark.parametrize("bad", [b"oops\n", b"{}\n"])
+async def test_a_bad_line_in_our_own_run_costs_no_later_event(bus, root, place, bad):
+    with record("run", root=root) as run:
+        assert run.flush()
+        lines = log_path(root).read_bytes().splitlines(keepends=True)
+        log_path(root).write_bytes(b"".join([*lines[:place], bad, *lines[place:]]))
+        run.emit("note")
+        assert run.flush()
+    first, *rest = [entry for entry in await everything(bus.store) if not hasattr(entry, "reason")]
+    assert [record.event_type for record in rest] == ["run.started", "note", "run.completed"]
+    assert (await bus.store.run("run")).problem_count == 1
+    repeats = [record.fields() for record in (first, *rest)]
+    assert [e.sequence for e in await bus.publish_batch("run", repeats, lenient=True)] == [
+        1,
+        2,
+        3,
+        4,
+    ]
+
+
 @pytest.mark.parametrize(("run_id", "cause"), [("../up", "run_id"), ("run", "another writer")])
 def test_a_run_that_cannot_be_written_does_not_raise(root, run_id, cause):
     append(root, line(1))
@@ -120,7 +142,9 @@ def test_a_full_buffer_makes_the_agent_wait_and_loses_nothing(root, monkeypatch)
     monkeypatch.setattr(outbox, "STALL_SECONDS", PATIENCE)
     batches, write = [], writer.LogWriter._write
     monkeypatch.setattr(
-        writer.LogWriter, "_write", lambda log, new: batches.append(len(new)) or write(log, new)
+        writer.LogWriter,
+        "_write",
+        lambda log, new, *rest: batches.append(len(new)) or write(log, new, *rest),
     )
     with record("run", root=root) as run:
         for number in numbers(1, 200):

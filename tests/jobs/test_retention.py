@@ -1,13 +1,18 @@
 import asyncio
+import contextlib
 import gzip
 import os
+import sqlite3
 import subprocess
 import sys
 import time
+from functools import partial
 
 import pytest
 
 from runlens_stream import EventBus, LocalEventStore, Settings
+from runlens_stream.alerts.erasing import erase_alerts
+from runlens_stream.jobs.consumer import has_handled
 from runlens_stream.jobs.retention import Retention
 from runlens_stream.settings.opening import open_search_index
 from tests.stores.test_contract import everything
@@ -28,7 +33,8 @@ async def finished_run(bus, run_id="run", count=500):
 async def apply(bus, **settings):
     search = open_search_index(bus.store)
     try:
-        results = Retention(bus, search, Settings(**settings)).apply()
+        erase = partial(erase_alerts, bus.store.state)
+        results = Retention(bus, search, Settings(**settings), erase).apply()
         return [(result.run_id, result.kept_because or result.action) async for result in results]
     finally:
         await search.close()
@@ -201,3 +207,61 @@ async def test_a_crash_at_any_step_of_archiving_loses_nothing(root, crash_at):
     assert [path.name for path in (root / "run/runtime").glob("*events.jsonl*")] == [
         "events.jsonl.gz"
     ]
+
+
+@pytest.mark.parametrize("by", ["command", "server", "command on a version 1 index"])
+async def test_a_deleted_runs_text_is_in_no_file_and_its_room_comes_back(root, receiver, by):
+    def words(run_id, count):
+        return [
+            {"event_type": "note", "data": {"text": f"{run_id}{n} " * 20}} for n in range(count)
+        ]
+
+    def holders(text):
+        files = [path for path in root.rglob("*") if path.is_file()]
+        return {path.name for path in files if text in path.read_bytes()}
+
+    def index_size():
+        return sum(path.stat().st_size for path in root.glob(".runlens/search.sqlite*"))
+
+    webhook = f"{receiver.url}/hook"
+    async with (
+        EventBus(LocalEventStore(root)) as bus,
+        serving(bus, webhook=webhook) as url,
+        http_client(url) as api,
+    ):
+        await bus.publish("gone", "run.created", {"name": "zqxname"})
+        for _ in range(8):
+            await bus.publish_batch("gone", words("zqx", 400))
+            await bus.publish_batch("kept", words("keep", 20))
+            await api.get("/api/search")
+        await bus.publish("gone", "tool.failed", FAILURE | {"error_message": "zqxerror"})
+        await bus.publish_batch("gone", [END])
+        await eventually(lambda: bus.store.state.items("alerts/delivered"))
+
+        async def is_handled():
+            head = (await bus.store.run("gone")).head
+            return await has_handled(bus.store.state, "alerts", "gone", head)
+
+        await eventually(is_handled)
+    assert holders(b"zqx") >= {"events.jsonl", "index.sqlite", "search.sqlite", "state.sqlite"}
+    before = index_size()
+    if "version 1" in by:
+        with contextlib.closing(sqlite3.connect(root / ".runlens/search.sqlite")) as db:
+            db.executescript("PRAGMA auto_vacuum = NONE; VACUUM")
+
+    settings = {"delete_after": 0.1} if by == "server" else {}
+    async with (
+        EventBus(LocalEventStore(root)) as bus,
+        serving(bus, **settings) as url,
+        http_client(url) as api,
+    ):
+        if by != "server":
+            options = ("--root", root, "--delete-after", "1ms")
+            assert (await asyncio.to_thread(run_command, "archive", *options)).returncode == 0
+
+        def is_erased():
+            with contextlib.suppress(FileNotFoundError):  # a file went while it was looked at
+                return not holders(b"zqx") and index_size() < before / 4
+
+        await eventually(is_erased)
+        assert len((await api.get("/api/search", params={"q": "keep7"})).json()["events"]) == 8

@@ -41,7 +41,6 @@ def remove(root):
 @pytest.mark.parametrize("replace", [rewrite, empty, remove])
 async def test_a_late_report_of_a_replaced_log_is_not_journaled(tmp_path, replace, has_noticed):
     index, slow, quick = Index(None), view(tmp_path), view(tmp_path)
-    await index.open({})
     append(tmp_path, lines(1, 2))
     await index.update([look(quick)])
     append(tmp_path, line(3))

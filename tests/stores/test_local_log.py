@@ -4,6 +4,7 @@ import asyncio
 import errno
 import json
 import os
+import shutil
 import subprocess
 import sys
 
@@ -21,7 +22,7 @@ from runlens_stream.stores.local import lines as line_checks
 from runlens_stream.stores.local import writer
 from tests.stores.test_contract import everything
 from tests.support.logs import append, event, line, lines, log_path, notes, stored
-from tests.support.servers import environment
+from tests.support.servers import environment, run_command
 from tests.support.waiting import numbers, soon
 
 
@@ -185,6 +186,70 @@ async def test_a_torn_last_line_is_set_aside_by_the_next_writer(bus, root):
     assert (await bus.publish("run", "note")).sequence == 2
     assert [e["sequence"] for e in stored(root)] == await read(bus) == [1, 2]
     assert [torn.read_bytes() for torn in path.parent.glob("*.torn-*")] == [line(2)[:40]]
+
+
+KILLED_IN_MID_BATCH = """
+import asyncio, os, signal, sys
+from runlens_stream import EventBus, LocalEventStore
+write = os.write
+def write_part_and_die(descriptor, data):
+    if len(data) < 1000:
+        return write(descriptor, data)
+    write(descriptor, b"".join(bytes(data).splitlines(True)[:40]) + b"x" * int(sys.argv[2]))
+    os.kill(os.getpid(), signal.SIGKILL)
+async def main():
+    bus = EventBus(LocalEventStore(sys.argv[1]))
+    os.write = write_part_and_die
+    await bus.publish_batch("run", [{"event_type": "note", "event_id": f"b{n}"} for n in range(99)])
+asyncio.run(main())
+"""
+
+
+@pytest.mark.parametrize("torn_bytes", [0, 10])
+async def test_a_batch_that_kill_9_cut_short_is_never_served(bus, root, torn_bytes):
+    await bus.publish("run", "note")
+    command = [sys.executable, "-c", KILLED_IN_MID_BATCH, root, str(torn_bytes)]
+    assert subprocess.call(command, env=environment()) == -9
+    assert log_path(root).read_bytes().count(b"\n") == 41
+    assert await read(bus) == [1]
+    assert (await bus.publish("run", "note", event_id="b0")).sequence == 2
+    async with EventBus(LocalEventStore(root)) as other:
+        assert [e["sequence"] for e in stored(root)] == await read(other) == [1, 2]
+    (torn,) = log_path(root).parent.glob("*.torn-*")
+    assert torn.read_bytes().count(b"\n") == 40
+
+
+@pytest.mark.parametrize("is_ours", [True, False])
+async def test_a_renamed_or_copied_folder_is_a_whole_run_under_its_new_name(bus, root, is_ours):
+    if is_ours:
+        await bus.publish_batch("run", notes(2))
+    else:
+        append(root, lines(1, 2))
+    shutil.copytree(root / "run", root / "copy")
+    if is_ours:
+        await bus.publish("copy", "note")
+    else:
+        append(root, line(3), "copy")
+    (root / "copy").rename(root / "moved")
+    events = [record.event() for record in await everything(bus.store, "moved")]
+    assert [(e.run_id, e.sequence) for e in events] == [("moved", n) for n in (1, 2, 3)]
+    assert run_command("verify", "--root", root).returncode == 0
+
+
+async def test_repair_keeps_a_renamed_runs_events_and_never_leaves_none(bus, root):
+    for run_id in ("a", "hopeless"):
+        await bus.publish_batch(run_id, notes(2))
+    append(root, b"oops\n", "a")
+    (root / "a").rename(root / "b")
+    assert "events kept: 2" in run_command("verify", "b", "--repair", "--root", root).stdout
+    assert {event["run_id"] for event in stored(root, "b")} == {"b"}
+    log_path(root, "hopeless").write_bytes(b"oops\n")
+    refused = run_command("verify", "hopeless", "--repair", "--root", root)
+    assert (refused.returncode, "no line of its log is a valid event" in refused.stdout) == (
+        1,
+        True,
+    )
+    assert log_path(root, "hopeless").read_bytes() == b"oops\n"
 
 
 async def test_a_whole_last_event_without_a_newline_is_kept_and_ended(bus, root):

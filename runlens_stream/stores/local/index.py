@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
 
+from runlens_stream.errors import EmptiedError
 from runlens_stream.events.entries import START, Position
 from runlens_stream.stores.base import JournalRow, RunInfo, RunQuery
 from runlens_stream.stores.local.database import (
@@ -102,9 +103,16 @@ class _OutdatedError(Exception):
 
 
 class Index:
-    def __init__(self, path: Path | None) -> None:
-        self.database = Database(path, self._prepare, rebuildable=True)
-        self._history: dict[str, Signature] = {}
+    """A new or emptied index takes the runs that `history` gives, in any thread, as its history."""
+
+    def __init__(
+        self,
+        path: Path | None,
+        history: Callable[[], dict[str, Signature]] = dict,
+        on_emptied: Callable[[], object] = lambda: None,
+    ) -> None:
+        self.database = Database(path, self._prepare, on_emptied=on_emptied)
+        self._history = history
 
     def _prepare(self, db: sqlite3.Connection) -> None:
         if schema_version(db) == INDEX_FORMAT:
@@ -113,26 +121,24 @@ class Index:
         _add_journal_row(db, "", START, START, replaced=False)
         db.executemany(
             "INSERT INTO runs (run_id, file, inode, size, modified_ns) VALUES (?, ?, ?, ?, ?)",
-            [(run_id, *_storable(signature)) for run_id, signature in self._history.items()],
+            [(run_id, *_storable(signature)) for run_id, signature in self._history().items()],
         )
 
-    async def open(self, found: dict[str, Signature]) -> dict[str, Indexed]:
-        """What the index holds. A new one takes the runs in `found` as history."""
-
-        def load(db: sqlite3.Connection) -> dict[str, Indexed]:
-            rows = db.execute("SELECT run_id, file, inode, size, modified_ns, head FROM runs")
-            return {row[0]: _indexed(*row[1:]) for row in rows}
-
-        self._history = found
-        try:
-            return await self.database.run(load)
-        finally:
-            self._history = {}
+    async def load(self) -> dict[str, Indexed]:
+        sql = "SELECT run_id, file, inode, size, modified_ns, head FROM runs"
+        return await self.database.run(
+            lambda db: {row[0]: _indexed(*row[1:]) for row in db.execute(sql)}
+        )
 
     def saved_scan(self, run_id: str) -> Scan | None:
-        query = "SELECT scan FROM scans WHERE run_id = ?"
-        row = self.database.run_blocking(lambda db: db.execute(query, (run_id,)).fetchone())
-        return _adapter(Scan).validate_json(row[0]) if row else None
+        def load(db: sqlite3.Connection) -> Scan | None:
+            row = db.execute("SELECT scan FROM scans WHERE run_id = ?", (run_id,)).fetchone()
+            return _adapter(Scan).validate_json(row[0]) if row else None
+
+        try:
+            return self.database.run_blocking(load)
+        except EmptiedError:
+            return None
 
     async def update(self, updates: Iterable[RunUpdate]) -> list[str]:
         """Record the runs. Returns those whose reports were refused."""
@@ -156,8 +162,10 @@ class Index:
             "ORDER BY activity DESC, run_id DESC LIMIT ?"
         )
         values = (query.active_since, *query.below, query.status, query.limit)
-        rows = await self.database.run(lambda db: db.execute(sql, values).fetchall())
-        return [_adapter(RunInfo).validate_json(info) for (info,) in rows]
+        parse = _adapter(RunInfo).validate_json
+        return await self.database.run(
+            lambda db: [parse(row[0]) for row in db.execute(sql, values)]
+        )
 
     async def heads(self) -> dict[str, Position]:
         sql = "SELECT run_id, head FROM runs WHERE head IS NOT NULL"
@@ -179,13 +187,16 @@ class Index:
 
     async def _journal_rows(self, clause: str, *values: int) -> list[JournalRow]:
         sql = f"SELECT * FROM journal {clause}"  # noqa: S608 - fixed text
-        rows = await self.database.run(lambda db: db.execute(sql, values).fetchall())
-        return [
-            JournalRow(
-                number, stamp, run_id, Position.parse(start), Position.parse(stop), bool(replaced)
-            )
-            for number, stamp, run_id, start, stop, replaced in rows
-        ]
+        return await self.database.run(
+            lambda db: [_journal_row(*row) for row in db.execute(sql, values)]
+        )
+
+
+def _journal_row(
+    number: int, stamp: int, run_id: str, start: str, stop: str, replaced: int
+) -> JournalRow:
+    before = Position.parse(start)
+    return JournalRow(number, stamp, run_id, before, Position.parse(stop), bool(replaced))
 
 
 def _storable(signature: Signature) -> tuple[str, int, int, int]:

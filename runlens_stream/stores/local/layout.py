@@ -13,6 +13,7 @@ from runlens_stream.events.model import is_run_id
 
 RUN_FORMAT = 1
 MARKER = "runtime/.runlens.json"
+BATCH_NOTE = "runtime/.batch.json"
 LOG = "runtime/events.jsonl"
 LOGS = (LOG, "events.jsonl")
 LEGACY_TRACES = ("runtime/agent_trace.jsonl", "agent_trace.jsonl")

@@ -12,12 +12,12 @@ import re
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 from runlens_stream.errors import InvalidEventError
 from runlens_stream.events.codec import is_in_stored_form, parse_json, read_event
 from runlens_stream.events.entries import START, Entry, Position, Problem, Record, extend_checksum
-from runlens_stream.events.model import ObservabilityEvent
+from runlens_stream.events.model import ObservabilityEvent, is_run_id
 from runlens_stream.events.plain import plain_event, starts_plain_log
 from runlens_stream.events.sanitize import SANITIZER_VERSION
 from runlens_stream.stores.local.layout import is_ours
@@ -46,29 +46,29 @@ class Checkpoint(NamedTuple):
     plain: bool | None = None  # unknown until the first object
     bad_lines: int = 0  # since the last event; they account for that many missing sequences
     unended: bool = False  # the last line is counted, but its newline is not there yet
+    first_run_id: str | None = None  # as its first event has it, if the folder has another name
 
 
 class RewrittenError(Exception):
     """Bytes that were already checked have changed."""
 
 
-Decoded = tuple[bool | None, tuple[ObservabilityEvent, bytes] | InvalidEventError]
-"""Whether the log is a plain one, and the line's event or what is wrong with it."""
+class Decoded(NamedTuple):
+    event: ObservabilityEvent
+    encoded: bytes
+    written_run_id: str | None  # if it is not the folder's name
 
 
-def decode_line(
-    line: bytes, run_id: str, folder: str | None, plain: bool | None, next_sequence: int
-) -> Decoded:
-    try:
-        fields = parse_json(line)
-        if isinstance(fields, dict):
-            if plain is None:
-                plain = starts_plain_log(fields)
-            if plain:
-                fields = plain_event(fields, run_id, next_sequence)
-        return plain, read_event(fields, run_id, folder)
-    except InvalidEventError as error:
-        return plain, error
+def decode_fields(fields: object, run_id: str, folder: str | None) -> Decoded:
+    """A folder's name is its run's id, even if it was renamed since. Raises InvalidEventError."""
+    written = fields.get("run_id") if isinstance(fields, dict) else None
+    if written == run_id or not (isinstance(fields, dict) and _is_run_id(written)):
+        return Decoded(*read_event(fields, run_id, folder), None)
+    return Decoded(*read_event(fields | {"run_id": run_id}, run_id, folder), written)
+
+
+def _is_run_id(value: object) -> TypeGuard[str]:
+    return isinstance(value, str) and is_run_id(value)
 
 
 class LineChecker:
@@ -84,7 +84,7 @@ class LineChecker:
         self._is_new = is_new
         (self._sequence, self._problem_line, checksum), self._line = start[:2]
         self._checksum = checksum or 0
-        self._plain, self._bad_lines, self.unended = start[2:]
+        self._plain, self._bad_lines, self.unended, self._first_run_id = start[2:]
         self.entries: list[Entry] = []
         self.events: list[ObservabilityEvent] = []
         self.verbatim = True  # every line so far is exactly its record, and none is skipped
@@ -92,7 +92,9 @@ class LineChecker:
 
     def checkpoint(self) -> Checkpoint:
         position = Position(self._sequence, self._problem_line, self._checksum)
-        return Checkpoint(position, self._line, self._plain, self._bad_lines, self.unended)
+        return Checkpoint(
+            position, self._line, self._plain, self._bad_lines, self.unended, self._first_run_id
+        )
 
     def feed(self, piece: bytes) -> bool:
         """Check one line or piece of one. Returns False if it is still being written."""
@@ -112,20 +114,32 @@ class LineChecker:
             self._line += 1
             self.verbatim = False
         else:
-            plain, decoded = self._decode(piece, self._log.folder)
-            if isinstance(decoded, InvalidEventError):
+            was_plain = self._plain
+            try:
+                decoded = self._decode(piece, self._log.folder)
+            except InvalidEventError as error:
                 if not ended:
+                    self._plain = was_plain
                     return False
-                self._reject(decoded.message)
+                self._reject(error.message)
             else:
-                event, encoded = decoded
-                self._accept(event, encoded, self._covered_bytes(piece, encoded))
-            self._plain = plain
+                self._accept(decoded, self._covered_bytes(piece, decoded.encoded))
         self.unended = not ended
         return True
 
     def _decode(self, line: bytes, folder: str | None) -> Decoded:
-        return decode_line(line, self._log.run_id, folder, self._plain, self._sequence + 1)
+        fields = parse_json(line)
+        if isinstance(fields, dict):
+            if self._plain is None:
+                self._plain = starts_plain_log(fields) and not self._is_ours
+            if self._plain:
+                fields = plain_event(fields, self._log.run_id, self._sequence + 1)
+        decoded = decode_fields(fields, self._log.run_id, folder)
+        # Another writer's events must agree with its first; ours may have been renamed midway.
+        is_foreign = self._sequence and decoded.written_run_id not in (None, self._first_run_id)
+        if is_foreign and not self._is_ours:
+            raise InvalidEventError("run_id is not the id of this run", field="run_id")
+        return decoded
 
     @cached_property
     def _is_ours(self) -> bool:
@@ -147,14 +161,14 @@ class LineChecker:
         if self._is_ours and is_in_stored_form(line):
             covered = line
         elif self._sign_of_folder in line:
-            _, anywhere = self._decode(line, None)
-            if not isinstance(anywhere, InvalidEventError):
-                covered = anywhere[1]
+            covered = self._decode(line, None).encoded
         self.covers_served_bytes &= covered == encoded
         return covered
 
-    def _accept(self, event: ObservabilityEvent, encoded: bytes, covered: bytes) -> None:
-        sequence, last = event.sequence, self._sequence
+    def _accept(self, decoded: Decoded, covered: bytes) -> None:
+        event, encoded, written_run_id = decoded
+        sequence = event.sequence
+        last = self._sequence
         if sequence <= last:
             self._reject(f"sequence {sequence} does not follow {last}")
             return
@@ -162,6 +176,8 @@ class LineChecker:
             self._reject(REPEATED_ID)
             return
         self._line += 1
+        if not last:
+            self._first_run_id = written_run_id
         if sequence > last + 1 + self._bad_lines:
             missing = (
                 f"{last + 1} is" if sequence == last + 2 else f"{last + 1} to {sequence - 1} are"

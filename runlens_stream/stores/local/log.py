@@ -20,6 +20,7 @@ from runlens_stream.events.entries import START, Entry, Position, Record, extend
 from runlens_stream.events.limits import MIB
 from runlens_stream.explain.summary import RunSummary
 from runlens_stream.stores.base import Change, Page, RunInfo
+from runlens_stream.stores.local.batches import unfinished_batch_bytes
 from runlens_stream.stores.local.copies import Copies
 from runlens_stream.stores.local.ids import EventIds
 from runlens_stream.stores.local.layout import LEGACY_TRACES, LOG, Signature, locate, stays_inside
@@ -68,6 +69,9 @@ class RunLog:
 
     def open(self) -> LogBytes:
         return LogBytes(self.identity.folder, self._name, self._archives)
+
+    def end_of_whole_batches(self, source: LogBytes) -> int:
+        return source.size - unfinished_batch_bytes(self.identity.folder, source.live_size)
 
     def catch_up(self, announced: Announced | None = None) -> Change | None:
         """Check what is new in the file, and say how the log differs from `announced`."""
@@ -222,10 +226,11 @@ class RunLog:
         checked = self.scan.size
         if source.size == checked:
             return []
-        is_small = source.size - checked <= _ANNOUNCED_BYTES
+        end = self.end_of_whole_batches(source)
+        is_small = end - checked <= _ANNOUNCED_BYTES
         entries: list[Entry] = []
         try:
-            for found in self.scan.extend(source, self.identity, self.ids()):
+            for found in self.scan.extend(source, end, self.identity, self.ids()):
                 block = self.scan.blocks[-1]
                 if block.offset >= checked:  # so `found` is the whole block
                     self._copies.keep(self.identity.run_id, block, found)

@@ -1,22 +1,29 @@
 """Checking, repairing and adopting one run's log. These block, and trust no index."""
 
-import shutil
 import threading
 import time
+from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from runlens_stream._support.files import atomic_file
-from runlens_stream.errors import InvalidEventError, RunNotFoundError, RunReadOnlyError
-from runlens_stream.events.codec import draft_event
+from runlens_stream.errors import (
+    InvalidEventError,
+    RunCorruptError,
+    RunNotFoundError,
+    RunReadOnlyError,
+)
+from runlens_stream.events.codec import draft_event, parse_json
 from runlens_stream.events.entries import Problem
-from runlens_stream.events.model import check_run_id
+from runlens_stream.events.limits import MIB
+from runlens_stream.events.model import ObservabilityEvent, check_run_id
+from runlens_stream.stores.local.batches import remove_batch_note
 from runlens_stream.stores.local.copies import Copies
 from runlens_stream.stores.local.ids import EventIds
 from runlens_stream.stores.local.layout import is_ours, write_marker
-from runlens_stream.stores.local.lines import BLANK, LogIdentity, decode_line
+from runlens_stream.stores.local.lines import BLANK, LogIdentity, decode_fields
 from runlens_stream.stores.local.log import RunLog
-from runlens_stream.stores.local.segments import Archives, LogBytes
+from runlens_stream.stores.local.segments import Archives
 from runlens_stream.stores.local.writer import write_lock
 
 
@@ -91,26 +98,47 @@ class Maintenance:
                 return None
             path = folder / log.scan.signature.log
             original = Path(f"{path}.damaged-{time.time_ns()}")
-            with log.open() as source:
+            with log.open() as source, atomic_file(path) as repaired:
+                end = log.end_of_whole_batches(source)
+                pieces = source.pieces(0, end, self._max_line_bytes + 1)
+                kept, dropped = _rewrite(log.identity, pieces, repaired, original.name)
                 with atomic_file(original) as aside:
-                    shutil.copyfileobj(source, aside)
-                kept, dropped = _rewrite(log.identity, source, path, original.name)
+                    for offset in range(0, source.size, MIB):
+                        aside.write(source.at(offset, MIB))
+                remove_batch_note(str(folder))
             return Repair(kept, dropped, original)
 
 
-def _rewrite(log: LogIdentity, source: LogBytes, path: Path, original: str) -> tuple[int, int]:
-    ids, kept, dropped, continued = EventIds(), 0, 0, False
-    with atomic_file(path) as repaired:
-        for piece in source.pieces(0, source.size, log.max_line_bytes + 1):
-            if not continued and piece.strip(BLANK):
-                _, decoded = decode_line(piece, log.run_id, log.folder, False, 0)
-                if not isinstance(decoded, InvalidEventError) and ids.add(decoded[0].event_id, 0):
-                    kept += 1
-                    repaired.write(draft_event(dict(decoded[0]), *log[:2], None).line(kept) + b"\n")
-                else:
-                    dropped += 1
-            continued = not piece.endswith(b"\n")
-        data = {"kept_events": kept, "dropped_lines": dropped, "original": original}
-        note = {"event_type": "log.repaired", "source": "verify", "data": data}
-        repaired.write(draft_event(note, *log[:2], None).line(kept + 1) + b"\n")
+def _rewrite(
+    log: LogIdentity, pieces: Iterable[bytes], repaired: BinaryIO, original: str
+) -> tuple[int, int]:
+    """Write the valid events, and a note of the repair. Returns how many were kept and dropped."""
+    ids = EventIds()
+    kept = dropped = 0
+    starts_line = True
+    for piece in pieces:
+        if starts_line and piece.strip(BLANK):
+            event = _valid_event(log, piece)
+            if event and ids.add(event.event_id, 0):
+                kept += 1
+                repaired.write(_line(log, dict(event), kept))
+            else:
+                dropped += 1
+        starts_line = piece.endswith(b"\n")
+    if not kept:
+        raise RunCorruptError("no line of its log is a valid event, so it is left as it is")
+    data = {"kept_events": kept, "dropped_lines": dropped, "original": original}
+    note = {"event_type": "log.repaired", "source": "verify", "data": data}
+    repaired.write(_line(log, note, kept + 1))
     return kept, dropped
+
+
+def _valid_event(log: LogIdentity, line: bytes) -> ObservabilityEvent | None:
+    try:
+        return decode_fields(parse_json(line), log.run_id, log.folder).event
+    except InvalidEventError:
+        return None
+
+
+def _line(log: LogIdentity, fields: object, sequence: int) -> bytes:
+    return draft_event(fields, log.run_id, log.folder, None).line(sequence) + b"\n"

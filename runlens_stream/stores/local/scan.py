@@ -99,9 +99,11 @@ class Scan:
         """The index of the block that holds the entry after `position`, or the last."""
         return bisect_right(self.blocks, position[:2], key=lambda b: b.start.position[:2]) - 1
 
-    def extend(self, source: LogBytes, log: LogIdentity, ids: EventIds) -> Iterator[list[Entry]]:
-        """Check the bytes that are new, and yield their entries a block at a time."""
-        pieces = source.pieces(self.size, source.size, log.max_line_bytes + 1)
+    def extend(
+        self, source: LogBytes, end: int, log: LogIdentity, ids: EventIds
+    ) -> Iterator[list[Entry]]:
+        """Check the new bytes up to `end`, and yield their entries a block at a time."""
+        pieces = source.pieces(self.size, end, log.max_line_bytes + 1)
         full = True
         while full:
             block = self._open_block()

@@ -6,6 +6,7 @@ range. A run and a type are each a made-up word that no text can hold.
 
 import sqlite3
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from pydantic_core import from_json
@@ -31,6 +32,7 @@ CREATE VIRTUAL TABLE words USING fts5(text, content='', tokenize='ascii', column
 _SERIAL_BITS = 21
 _LAST_MILLISECOND = 2 ** (63 - _SERIAL_BITS) - 64  # in the year 2109, less room to spill over
 _REMOVED_A_STEP = 2000
+_MERGED_PAGES_A_STEP = 500
 
 
 def _first_id(microseconds: int) -> int:
@@ -44,14 +46,19 @@ def _prepare(db: sqlite3.Connection) -> None:
 
 class LocalSearch(SearchIndex):
     def __init__(self, path: Path | None) -> None:
-        self._database = Database(path, _prepare, rebuildable=True)
+        self._database = Database(path, _prepare, on_emptied=self._tell_emptied)
+
+    def _tell_emptied(self) -> None:
+        if self.on_emptied:
+            self.on_emptied()
 
     async def positions(self, run_ids: Sequence[str] | None = None) -> dict[str, Position]:
         sql = "SELECT run_id, position FROM runs"
         if run_ids is not None:
             sql += f" WHERE run_id IN ({','.join('?' * len(run_ids))})"
-        rows = await self._database.run(lambda db: db.execute(sql, run_ids or ()).fetchall())
-        return {run_id: Position.parse(position) for run_id, position in rows}
+        return await self._database.run(
+            lambda db: {run_id: Position.parse(at) for run_id, at in db.execute(sql, run_ids or ())}
+        )
 
     async def add(self, updates: Sequence[SearchUpdate]) -> None:
         await self._database.run(lambda db: _add(db, updates))
@@ -62,6 +69,13 @@ class LocalSearch(SearchIndex):
 
     async def find(self, query: SearchQuery) -> list[SearchHit]:
         return await self._database.run(lambda db: _find(db, query))
+
+    async def compact(self) -> None:
+        # FTS5 keeps a removed word until all its segments are merged, which a negative size begins.
+        pages = -_MERGED_PAGES_A_STEP
+        while await self._database.run(partial(_merge_some, pages=pages)):
+            pages = _MERGED_PAGES_A_STEP
+        await self._database.compact()
 
     async def close(self) -> None:
         await self._database.close()
@@ -141,6 +155,13 @@ def _remove_some(db: sqlite3.Connection, run_id: str) -> bool:
         else:
             db.execute("DELETE FROM runs WHERE number = ?", run)
         return bool(rows)
+
+
+def _merge_some(db: sqlite3.Connection, pages: int) -> bool:
+    """Returns whether there was work to do, which FTS5 shows by the rows that it changes."""
+    before = db.total_changes
+    db.execute("INSERT INTO words (words, rank) VALUES ('merge', ?)", (pages,))
+    return db.total_changes - before >= 2
 
 
 def _find(db: sqlite3.Connection, query: SearchQuery) -> list[SearchHit]:

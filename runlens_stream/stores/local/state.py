@@ -36,7 +36,7 @@ def _prepare(connection: sqlite3.Connection) -> None:
 class LocalState(StateStore):
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._database = Database(folder / "state.sqlite", _prepare, rebuildable=False)
+        self._database = Database(folder / "state.sqlite", _prepare)
 
     async def get(self, space: str, key: str) -> str | None:
         query = "SELECT value FROM state WHERE space = ? AND key = ?"
@@ -98,6 +98,9 @@ class LocalState(StateStore):
             yield asyncio.Event()
         finally:
             unlock_file(lock)
+
+    async def compact(self) -> None:
+        await self._database.compact()
 
     async def close(self) -> None:
         await self._database.close()

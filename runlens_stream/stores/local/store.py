@@ -4,13 +4,12 @@ import asyncio
 import contextlib
 import math
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from runlens_stream._support.files import folder_size
-from runlens_stream._support.tasks import Tasks, wait_until
+from runlens_stream._support.files import folder_size, is_full
 from runlens_stream._support.threads import Workers
-from runlens_stream.errors import RunLensError, StoreUnavailableError, storage_errors
+from runlens_stream.errors import EmptiedError, StorageError, StoreUnavailableError, storage_errors
 from runlens_stream.events.codec import Draft
 from runlens_stream.events.entries import Position
 from runlens_stream.events.limits import MIB
@@ -25,12 +24,12 @@ from runlens_stream.stores.base import (
     RunQuery,
 )
 from runlens_stream.stores.local import retiring
-from runlens_stream.stores.local.index import Index, Indexed
-from runlens_stream.stores.local.layout import Signature, is_ours, list_run_ids, locate
+from runlens_stream.stores.local.layout import is_ours, locate
 from runlens_stream.stores.local.lines import RewrittenError
-from runlens_stream.stores.local.log import Announced, RunLog
+from runlens_stream.stores.local.listing import Listing
+from runlens_stream.stores.local.log import RunLog
 from runlens_stream.stores.local.state import LocalState
-from runlens_stream.stores.local.tracker import UNSEEN, Tracker, as_store_error
+from runlens_stream.stores.local.tracker import Tracker, as_store_error
 from runlens_stream.stores.local.watcher import Notifier, Watcher, notify_with_watchfiles
 
 STATE_FOLDER = ".runlens"
@@ -64,19 +63,16 @@ class LocalEventStore(EventStore):
         self.fsync = fsync
         self.keeps_index = keep_index
         self.state = LocalState(self.state_dir)
-        self._index = Index(self.state_dir / "index.sqlite" if keep_index else None)
         self._workers = Workers("runlens-store", limit=32)
         self._tracker = Tracker(
             self.root, self._workers, self._announce, fsync=fsync, max_line_bytes=max_line_bytes
         )
         self._notifier = notifier
         self._watcher: Watcher | None = None
-        self._tasks = Tasks()
-        self._opening = asyncio.Lock()
-        self._found: dict[str, Signature] | None = None
-        self._unindexed: dict[str, Signature] = {}
-        self._journal_current = asyncio.Event()
-        self._all_indexed = asyncio.Event()
+        index_path = self.state_dir / "index.sqlite" if keep_index else None
+        self._listing = Listing(
+            self.root, index_path, self._tracker, self._workers, self._unseen_arrivals
+        )
 
     def append(
         self, run_id: str, drafts: Sequence[Draft]
@@ -105,35 +101,24 @@ class LocalEventStore(EventStore):
         return (await self._tracker.refresh(run_id)).info
 
     async def runs(self, query: RunQuery) -> RunList:
-        await self._open_index()
-        await wait_until(self._all_indexed, _LIST_WAIT_SECONDS)
-        await self._sync_index()
-        return RunList(await self._index.runs(query), len(self._unindexed))
+        return await self._listing.runs(query, _LIST_WAIT_SECONDS)
 
     async def heads(self) -> dict[str, Position]:
-        await self.wait_until_indexed()
-        return await self._index.heads()
+        return await self._listing.heads()
 
     async def wait_until_indexed(self) -> None:
-        await self._open_index()
-        await self._all_indexed.wait()
-        await self._sync_index()
+        await self._listing.wait_until_indexed()
 
     async def journal_head(self) -> JournalRow:
-        await self._open_index()
-        await self._journal_current.wait()
-        await self._sync_index()
-        return await self._index.journal_head()
+        return await self._listing.journal_head()
 
     async def journal(self, first: int, limit: int) -> list[JournalRow]:
-        await self._open_index()
-        await self._tracker.save()
-        return await self._index.journal(first, limit)
+        return await self._listing.journal(first, limit)
 
     async def watch(self) -> None:
         if self._watcher:
             return
-        found = await self._open_index()
+        found = await self._listing.open()
         if self._watcher is None:
             loop = asyncio.get_running_loop()
 
@@ -141,13 +126,12 @@ class LocalEventStore(EventStore):
                 with contextlib.suppress(RuntimeError):  # the loop has closed
                     loop.call_soon_threadsafe(self._on_outside_change, run_ids)
 
-            self._watcher = Watcher(self.root, self._seen, on_changed, self._notifier)
+            self._watcher = Watcher(self.root, self._listing.seen, on_changed, self._notifier)
             self._watcher.start(found)
             self.add_listener(self._watcher.on_change)
 
     async def footprints(self) -> list[Footprint]:
-        await self.wait_until_indexed()
-        runs = await self._index.runs(RunQuery(limit=-1, active_since=-math.inf))
+        runs, _ = await self._listing.runs(RunQuery(limit=-1, active_since=-math.inf), None)
         return await self._workers.run(lambda: [self._footprint(run) for run in runs])
 
     def _footprint(self, run: RunInfo) -> Footprint:
@@ -177,7 +161,15 @@ class LocalEventStore(EventStore):
     async def tidy(self) -> None:
         await self.wait_until_indexed()
         await self._workers.run(retiring.finish_deletions, self.root)
-        await self._index.trim_journal()
+        with contextlib.suppress(
+            StorageError, EmptiedError
+        ):  # it must not keep room from being freed
+            await self._listing.index.trim_journal()
+
+    async def compact(self) -> None:
+        await self.wait_until_indexed()  # which removes the deleted runs' rows
+        await self._listing.index.database.compact()
+        await self.state.compact()
 
     def run_dir(self, run_id: str) -> Path:
         return self.root / check_run_id(run_id)
@@ -185,78 +177,26 @@ class LocalEventStore(EventStore):
     async def check_health(self) -> None:
         if not await self._workers.run(self.root.is_dir):
             raise StoreUnavailableError("the runs folder is missing")
+        for folder in (self.root, self.state_dir):
+            if await self._workers.run(is_full, folder):
+                raise StoreUnavailableError("the disk is full, so no event can be stored")
 
     async def close(self) -> None:
-        watcher, self._watcher = self._watcher, None
+        watcher = self._watcher
+        self._watcher = None
         if watcher:
             await self._workers.run(watcher.stop)
-        await self._tasks.cancel()
+        await self._listing.stop()
         await self._tracker.close()
-        await self._index.database.close()
+        await self._listing.index.database.close()
         await self.state.close()
         self._workers.close()
-
-    def _seen(self, run_id: str) -> Signature | None:
-        # A run that waits to be indexed has its turn coming, unless it changes meanwhile.
-        return self._unindexed.get(run_id) or self._tracker.seen.get(run_id)
 
     def _on_outside_change(self, run_ids: list[str]) -> None:
         for run_id in run_ids:
             if self._watcher:
-                self._unindexed.pop(run_id, None)
                 self._watcher.mark_active(run_id)
-                self._tracker.refresh_soon(run_id)
+                self._listing.refresh_soon(run_id)
 
-    async def _open_index(self) -> dict[str, Signature]:
-        """Take stock of the root, and start to index what has changed since last time."""
-        async with self._opening:
-            if self._found is None:
-                found = await self._workers.run(self._survey)
-                self._resume_from(await self._index.open(found), found)
-                self._found = found
-            return self._found
-
-    def _resume_from(self, indexed: dict[str, Indexed], found: dict[str, Signature]) -> None:
-        announced: dict[str, Announced] = dict(found)
-        seen: dict[str, Signature] = {}
-        changed = []
-        history = []
-        for run_id in indexed.keys() | found.keys():
-            stored = indexed.get(run_id)
-            seen[run_id] = UNSEEN
-            if stored is None or stored.signature != found.get(run_id):
-                changed.append(run_id)
-            elif stored.head is None:
-                history.append(run_id)
-            else:
-                announced[run_id] = stored.head
-                seen[run_id] = stored.signature
-        self._tracker.attach_index(self._index, announced, seen)
-        self._unindexed = {r: found[r] for r in (*changed, *history) if r in found}
-        history.sort(key=lambda run_id: found[run_id].modified_ns, reverse=True)
-        self._tasks.start(self._catch_up(changed, history))
-
-    def _survey(self) -> dict[str, Signature]:
-        with storage_errors("cannot list the runs folder"):
-            signatures = {
-                run_id: locate(f"{self.root}/{run_id}") for run_id in list_run_ids(self.root)
-            }
-        return {run_id: signature for run_id, signature in signatures.items() if signature}
-
-    async def _catch_up(self, changed: list[str], history: list[str]) -> None:
-        await self._refresh(changed)
-        self._journal_current.set()  # history adds no rows
-        await self._refresh(history)
-        self._all_indexed.set()
-
-    async def _refresh(self, run_ids: Iterable[str]) -> None:
-        for run_id in run_ids:
-            with contextlib.suppress(RunLensError):  # the tracker has logged it
-                await self._tracker.refresh(run_id)
-            self._unindexed.pop(run_id, None)
-
-    async def _sync_index(self) -> None:
-        """Make the index show what a caller has just written, by hand too."""
-        if self._watcher:
-            await self._refresh(await self._workers.run(self._watcher.unseen_arrivals))
-        await self._tracker.save()
+    async def _unseen_arrivals(self) -> list[str]:
+        return await self._workers.run(self._watcher.unseen_arrivals) if self._watcher else []

@@ -32,7 +32,7 @@ from runlens_stream.events.codec import Draft
 from runlens_stream.events.entries import START, Position
 from runlens_stream.events.model import ObservabilityEvent, check_run_id
 from runlens_stream.stores.appends import Append, Outcome
-from runlens_stream.stores.base import Change
+from runlens_stream.stores.base import Change, RunInfo
 from runlens_stream.stores.local.copies import Copies
 from runlens_stream.stores.local.index import Index, RunUpdate
 from runlens_stream.stores.local.layout import Signature
@@ -100,6 +100,7 @@ class Tracker:
         self._announced: dict[str, Announced] = {}
         self._unsaved: dict[str, RunUpdate] = {}
         self._saving = asyncio.Lock()
+        self._is_index_behind = False
 
     def attach_index(
         self, index: Index, announced: dict[str, Announced], seen: dict[str, Signature]
@@ -133,6 +134,10 @@ class Tracker:
     def refresh_soon(self, run_id: str) -> None:
         """Like `refresh`, for a caller that does not wait."""
         self._next_step(run_id)
+
+    def unsaved(self) -> dict[str, RunInfo | None]:
+        """After `save` has failed: the runs that the index lacks. None for one that is gone."""
+        return {run_id: update.info for run_id, update in self._unsaved.items()}
 
     async def save(self) -> None:
         """Bring the index up with all that has been announced."""
@@ -262,7 +267,11 @@ class Tracker:
         try:
             await self.save()
         except RunLensError as error:
-            logger.warning("the index is behind: %s", error)
+            if not self._is_index_behind:
+                logger.warning("the index is behind: %s", error)
+            self._is_index_behind = True
+        else:
+            self._is_index_behind = False
 
 
 def _append_or_catch_up(run: _Run, step: _Step, announced: Announced | None) -> list[Outcome]:

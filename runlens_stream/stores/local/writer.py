@@ -8,9 +8,10 @@ from pathlib import Path
 
 from runlens_stream._support.files import atomic_file, lock_file, sync_folder, unlock_file
 from runlens_stream.events.codec import Draft
-from runlens_stream.events.entries import Position, Record
+from runlens_stream.events.entries import Position, Record, records_in
 from runlens_stream.stores.appends import AppendPlan, Outcome
 from runlens_stream.stores.base import Change
+from runlens_stream.stores.local.batches import note_batch, remove_batch_note
 from runlens_stream.stores.local.layout import LOG, MARKER, Signature, claim
 from runlens_stream.stores.local.lines import BLANK
 from runlens_stream.stores.local.log import Announced, RunLog
@@ -54,12 +55,12 @@ class LogWriter:
                 announce(change)
             if (log.scan is not scan or not log.info) and self._is_outdated(lock):
                 return self.append(batches, change.end if change else announced, announce)
-            if log.scan.problems:
-                raise log.scan.problems[0].error()
-            before, ids = log.head, log.ids()
-            plan = AppendPlan(batches, before, self._stored_event_finder())
+            before = log.head
+            ids = log.ids()
+            damage = log.scan.problems[0].error() if log.scan.problems else None
+            plan = AppendPlan(batches, before, self._stored_event_finder(), damage)
             # Also with nothing new: a repeat may match a line that a killed writer never synced.
-            signature = self._write(plan.records)
+            signature = self._write(plan.records, any(len(batch) > 1 for batch in batches))
         finally:
             unlock_file(lock)
         if plan.records:
@@ -101,13 +102,16 @@ class LogWriter:
                 return None
             if sequence not in page:
                 page.clear()
-                entries = self._log.read(Position(sequence - 1)).entries
-                page.update((e.sequence, e) for e in entries if isinstance(e, Record))
+                after = Position(sequence - 1)
+                while not page:  # bad lines may lie between
+                    found = self._log.read(after)
+                    page.update((record.sequence, record) for record in records_in(found.entries))
+                    after = found.end
             return page[sequence]
 
         return find
 
-    def _write(self, records: Sequence[Record]) -> Signature:
+    def _write(self, records: Sequence[Record], has_batch: bool) -> Signature:
         scan = self._log.scan
         name = scan.signature.log if scan.signature else LOG
         size = scan.signature.size if scan.signature and scan.signature.name == name else 0
@@ -120,8 +124,7 @@ class LogWriter:
             data = memoryview(ending + b"".join([record.encoded + b"\n" for record in records]))
             end = size + len(data)
             try:
-                while data:
-                    data = data[os.write(descriptor, data) :]
+                self._write_whole(descriptor, data, size, is_batch=has_batch and bool(records))
                 if self._fsync:
                     _sync_data(descriptor)
                     if not size:
@@ -135,8 +138,20 @@ class LogWriter:
         finally:
             os.close(descriptor)
 
+    def _write_whole(
+        self, descriptor: int, data: memoryview, start: int, *, is_batch: bool
+    ) -> None:
+        if is_batch:
+            note_batch(self._folder, start, start + len(data))
+        else:
+            remove_batch_note(self._folder)  # one that a crash left would hide these lines
+        while data:
+            data = data[os.write(descriptor, data) :]
+        if is_batch:
+            remove_batch_note(self._folder)
+
     def _set_aside_torn_tail(self, descriptor: int, path: str) -> int:
-        """Move out what a crash left of an unacknowledged line. Returns its length."""
+        """Move out what a crash left of an unacknowledged line or batch. Returns its length."""
         with self._log.open() as source:
             torn = source.at(self._log.scan.size, source.size - self._log.scan.size)
         if torn.strip(BLANK):
