@@ -46,14 +46,14 @@ class BatchRefusedError(Exception):
 async def send_in_halves(
     batch: Sequence[Item],
     send: Callable[[Sequence[Item]], Awaitable[None]],
-    on_refused: Callable[[Item, BatchRefusedError], object],
+    on_refused: Callable[[Item, BatchRefusedError], Awaitable[None]],
 ) -> None:
     """Send the batch in order, halving it while it is refused, so one item keeps no others out."""
     try:
         await send(batch)
     except BatchRefusedError as refusal:
         if len(batch) == 1:
-            on_refused(batch[0], refusal)
+            await on_refused(batch[0], refusal)
             return
         half = len(batch) // 2
         await send_in_halves(batch[:half], send, on_refused)

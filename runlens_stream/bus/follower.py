@@ -29,7 +29,7 @@ from runlens_stream.errors import (
     StorageError,
     StoreUnavailableError,
 )
-from runlens_stream.events.entries import START, Entry, Position, Record, records_in
+from runlens_stream.events.entries import START, Entry, Position, Problem, Record, records_in
 from runlens_stream.stores.base import Page
 
 RETRY_SECONDS = 0.25
@@ -45,10 +45,11 @@ class PageReader(Protocol):
 
 
 class Chunk(NamedTuple):
-    """The next valid events of one run; none, if only damage or a removal lay ahead."""
+    """The next entries of one run; none, if only a removal lay ahead."""
 
     run_id: str
     records: list[Record]
+    problems: list[Problem]
     before: Position
     end: Position
     more: bool
@@ -197,5 +198,7 @@ class Follower:
             if page.more:
                 self.add(run_id)
             if replaced or page.end != after:
-                return Chunk(run_id, records_in(page.entries), after, page.end, page.more, replaced)
+                records = records_in(page.entries)
+                problems = [entry for entry in page.entries if isinstance(entry, Problem)]
+                return Chunk(run_id, records, problems, after, page.end, page.more, replaced)
         return None

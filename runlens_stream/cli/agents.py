@@ -39,7 +39,7 @@ def forward(once: bool, **given: Any) -> None:
 
 async def _forward(settings: "Settings", once: bool) -> None:
     from runlens_stream.bus.event_bus import EventBus
-    from runlens_stream.integrations.forward import Forwarder
+    from runlens_stream.integrations.forwarding.forwarder import Forwarder
     from runlens_stream.settings.opening import open_local_store
 
     async with EventBus(open_local_store(settings, create=not once)) as bus:
@@ -47,8 +47,10 @@ async def _forward(settings: "Settings", once: bool) -> None:
         await bus.store.state.get(forwarder.name, "")  # fails now if the cursor cannot be kept
         if not once:
             click.echo(f"Forwarding {settings.root}; Ctrl-C stops.")
-        await forwarder.run(once=once)
-        click.echo(f"Forwarded {forwarder.sent} events.")
+        try:
+            await forwarder.run(once=once)
+        finally:
+            click.echo(f"Forwarded {forwarder.sent} events.")
 
 
 @click.command("claude-code")

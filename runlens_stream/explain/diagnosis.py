@@ -66,6 +66,7 @@ def diagnose(facts: Facts, run_id: str, status: str, silent_seconds: float) -> D
         verdict = _after_completion(facts)
     found = [
         *([verdict.lead] if verdict.lead else []),
+        *findings.about_losses(facts),
         *findings.about_model(facts),
         *findings.about_tools(facts),
         *findings.about_failures(facts, verdict.cause),

@@ -43,6 +43,15 @@ def _cite(facts: Facts, *event_types: str) -> list[int]:
     return [sequence for name in event_types for sequence in facts.cited.get(name, ())]
 
 
+def about_losses(facts: Facts) -> Iterator[Finding]:
+    if places := facts.metrics.counts["log.damaged"]:
+        text = (
+            f"This is a copy of a log that is damaged in {count(places, 'place')}, "
+            "so events may be missing and the figures low."
+        )
+        yield finding(text, _cite(facts, "log.damaged"), "problem")
+
+
 def about_model(facts: Facts) -> Iterator[Finding]:
     counts = facts.metrics.counts
     answered, failed = counts["llm.responded"], counts["llm.failed"]

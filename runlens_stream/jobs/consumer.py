@@ -26,6 +26,8 @@ _NAMES = "consumers"
 _BEGINNINGS = "beginnings"
 _REMEMBERED_RUNS = 4096
 
+RunFilter = Callable[[str], Awaitable[bool]]
+
 
 class _Offset(NamedTuple):
     """How far a run is handled."""
@@ -77,10 +79,13 @@ async def forget_consumer(state: StateStore, name: str) -> None:
 class Consumer:
     """Make it before `store.watch()`, so that it can tell new events from old.
 
-    Without `history`, what is stored before its very first start is never handed out.
+    Without `history`, what is stored before its very first start is never handed out. Nor are
+    the runs that `only` turns down, which count as handled.
     """
 
-    def __init__(self, bus: EventBus, name: str, *, history: bool) -> None:
+    def __init__(
+        self, bus: EventBus, name: str, *, history: bool, only: RunFilter | None = None
+    ) -> None:
         self.name = name
         self.is_first_start = False
         self.surveyed = asyncio.Event()  # every run that is behind is known
@@ -89,6 +94,7 @@ class Consumer:
         self._state = bus.store.state
         self._space = _offsets_space(name)
         self._wants_history = history
+        self._only = only
         self._follower = Follower(name, bus.streams.pages, bus.observer_errors)
         self._is_leading = False
         self._committed = LruCache[str, _Offset](_REMEMBERED_RUNS)
@@ -124,7 +130,9 @@ class Consumer:
         """The next chunk of any run, in turns. Waits at most `seconds`, and may then have none."""
         await self._follower.wait(seconds)
         while (run_id := self._follower.take()) is not None:
-            chunk = await self._read(run_id)
+            chunk = await (
+                self._read_if_wanted(run_id, self._only) if self._only else self._read(run_id)
+            )
             if chunk:
                 return chunk
         return None
@@ -134,6 +142,16 @@ class Consumer:
         offset = self._uncommitted[chunk.run_id]
         self._uncommitted[chunk.run_id] = offset._replace(position=chunk.before)
         self._follower.postpone(chunk.run_id, seconds)
+
+    async def handled_runs(self) -> set[str]:
+        """Those of which anything has been handed out."""
+        return {run_id for run_id, _ in await self._state.items(self._space)} | {*self._uncommitted}
+
+    def rewind(self, run_ids: Iterable[str]) -> None:
+        """Hand these runs out again from their starts."""
+        for run_id in run_ids:
+            self._uncommitted[run_id] = _UNHANDLED
+            self._follower.add(run_id)
 
     async def commit(self, changes: Iterable[StateChange] = ()) -> None:
         """Store, in one transaction, `changes` and that all handed out so far is handled."""
@@ -238,6 +256,18 @@ class Consumer:
         if text is None and skipped:
             return _Offset(skipped, 0)
         return _Offset.parse(text)
+
+    async def _read_if_wanted(self, run_id: str, is_wanted: RunFilter) -> Chunk | None:
+        """An unwanted run gives an empty chunk that reaches to its head."""
+        with self._follower.turn(run_id):
+            run = await self._store.run(run_id)  # first, so that nothing wanted is passed over
+            if await is_wanted(run_id):
+                return await self._read(run_id)
+            head = run.head if run else START
+            self._old_through.pop(run_id, None)
+            self._uncommitted[run_id] = _Offset(head, 0)
+            return Chunk(run_id, [], [], head, head, more=False, replaced=False)
+        return None
 
     async def _read(self, run_id: str) -> Chunk | None:
         old_through = self._old_through.get(run_id, 0)

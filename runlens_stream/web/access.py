@@ -23,7 +23,9 @@ GRANT = "runlens.grant"
 _LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "[::1]")
 _PORT = re.compile(r":\d*\Z")
 _OPEN_PATHS = re.compile(r"/?|/healthz|/static/.*|/api/session")
-_PUBLISHING_PATHS = re.compile(r"/api/runs/[^/]+/events|/v1/traces|/api/hooks/claude-code")
+_PUBLISHING_PATHS = re.compile(
+    r"/api/runs/[^/]+/events|/v1/traces|/api/hooks/claude-code|/api/forwarding/checkpoint"
+)
 _QUERY_CREDENTIAL = re.compile(r"((?:ticket|token)=)[^&\s\"]*")
 
 

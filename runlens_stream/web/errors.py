@@ -21,6 +21,7 @@ _STATUS = {
     "run_not_found": 404,
     "not_found": 404,
     "event_conflict": 409,
+    "events_missing": 409,
     "run_read_only": 409,
     "run_corrupt": 409,
     "stale_cursor": 409,

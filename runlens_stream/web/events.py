@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from starlette.requests import Request
 from starlette.responses import Response
 
-from runlens_stream.errors import InvalidEventError, LimitExceededError
+from runlens_stream.errors import EventsMissingError, InvalidEventError, LimitExceededError
 from runlens_stream.events.codec import Draft, TooDeepError, parse_json
 from runlens_stream.events.limits import KIB
 from runlens_stream.events.model import ObservabilityEvent
@@ -33,6 +33,7 @@ _INLINE_BYTES = 128 * KIB
 
 class PublishQuery(BaseModel):
     lenient: bool = Field(False, description="Apply the rules for reading a log instead.")
+    min_sequence: Count = Field(0, description="Refuse unless the run has this many events.")
 
 
 class NewEvent(BaseModel):
@@ -88,9 +89,20 @@ async def publish_events(context: Context, request: Request, query: PublishQuery
         )
 
     drafts = draft() if len(body) <= _INLINE_BYTES else await context.workers.run(draft)
+    if query.min_sequence:
+        await _require_events(context, run_id, query.min_sequence)
     events = await context.bus.publish_drafts(run_id, drafts)
     receipts = [{"event_id": event.event_id, "sequence": event.sequence} for event in events]
     return json_response({"run_id": run_id, "events": receipts}, 201)
+
+
+async def _require_events(context: Context, run_id: str, count: int) -> None:
+    run = await context.store.run(run_id)
+    last_sequence = run.head.sequence if run else 0
+    if last_sequence < count:
+        raise EventsMissingError(
+            "the run has fewer events than min_sequence", last_sequence=last_sequence
+        )
 
 
 def _parse_body(body: bytes, context: Context) -> Iterator[object]:

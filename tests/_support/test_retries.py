@@ -29,5 +29,8 @@ async def test_halving_gets_all_but_the_refused_items_through_in_order():
             raise BatchRefusedError
         taken.extend(batch)
 
-    await send_in_halves(range(10), send, lambda item, _: refused.append(item))
+    async def skip(item, _):
+        refused.append(item)
+
+    await send_in_halves(range(10), send, skip)
     assert (taken, refused) == ([0, 1, 3, 4, 5, 6, 8, 9], [2, 7])

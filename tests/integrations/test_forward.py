@@ -1,4 +1,6 @@
 import asyncio
+import contextlib
+import re
 import shutil
 import signal
 import subprocess
@@ -7,6 +9,7 @@ import pytest
 
 from runlens_stream import EventBus, LocalEventStore
 from tests.integrations.support import events_of, run_python, types
+from tests.support.clients import http_client
 from tests.support.logs import append, line, log_path, notes, stored
 from tests.support.servers import COMMAND, ServerProcess, environment, free_port, run_command
 from tests.support.waiting import PATIENCE, eventually
@@ -90,3 +93,84 @@ def test_an_agent_with_a_url_has_delivered_when_it_exits(root, tmp_path):
         done = run_python(code, tmp_path / "agent", RUNLENS_PUBLISH_TOKEN="only-publishes")
     assert (done.returncode, done.stderr) == (0, "")
     assert types(stored(root)) == ["run.created", "run.started", "run.completed"]
+
+
+async def test_a_copy_of_a_damaged_run_says_so_and_the_command_fails(bus, api, url, local):
+    append(local, line(1) + b"oops\n" + line(3) + line(6, "run.completed"))
+    for _ in range(2):
+        done = await forward_once(local, url)
+        assert done.returncode == 1 and "'run' is damaged" in done.stderr
+    append(local, line(7))
+    assert (await forward_once(local, url)).stdout == "Forwarded 1 events.\n"
+    copy = await events_of(bus, "run")
+    assert types(copy) == ["note", "log.damaged", "note", "log.damaged", "run.completed", "note"]
+    assert copy[3]["data"] == {"reason": "line 4: a gap: sequence 4 to 5 are missing"}
+    findings = (await api.get("/api/runs/run/diagnosis")).json()["findings"]
+    assert "damaged in 2 places" in findings[0]["text"]
+
+
+@pytest.mark.parametrize("following", [False, True], ids=["once", "following"])
+@pytest.mark.parametrize("store", ["new", "restored", "without the run"])
+async def test_a_server_that_lost_its_store_is_refilled_in_order(root, local, store, following):
+    def ids(run_id):
+        log = log_path(root, run_id)
+        return re.findall(r'"event_id":"(\w+)"', log.read_text()) if log.exists() else []
+
+    async def arrive(**expected):
+        if not following:
+            assert (await forward_once(local, server.url)).returncode == 0
+        await eventually(lambda: {run_id: ids(run_id) for run_id in expected} == expected)
+
+    backup = root.with_name("backup")
+    for run_id in ("idle", "live"):
+        append(local, line(1, run_id=run_id), run_id)
+    with ServerProcess(root) as server, contextlib.ExitStack() as stack:
+        if following:
+            command = [*COMMAND, "forward", "--root", local, "--to", server.url]
+            forwarder = stack.enter_context(subprocess.Popen(command, env=environment()))
+            stack.callback(forwarder.kill)
+        await arrive(idle=["e1"], live=["e1"])
+        server.stop()
+        shutil.copytree(root, backup)
+        server.start()
+        for run_id in ("idle", "live"):
+            append(local, line(2, run_id=run_id), run_id)
+        await arrive(idle=["e1", "e2"], live=["e1", "e2"])
+
+        server.kill()
+        shutil.rmtree(root / "live" if store == "without the run" else root)
+        if store == "restored":
+            backup.rename(root)
+        append(local, line(3, run_id="live"), "live")
+        server.start()
+        await arrive(idle=["e1", "e2"], live=["e1", "e2", "e3"])
+
+
+async def test_a_run_that_the_servers_retention_deleted_is_not_sent_again(bus, url, local):
+    append(local, line(1, "run.completed"))
+    await forward_once(local, url)
+    assert await bus.store.delete("run", (await bus.store.run("run")).head)
+    assert (await forward_once(local, url)).stdout == "Forwarded 0 events.\n"
+
+
+async def test_an_agent_sends_only_the_runs_that_were_recorded_for_its_server(root, local):
+    async def record(run_id, url):
+        code = f"""
+            import runlens_stream
+            from runlens_stream.integrations.recording import writer
+            writer.STALL_SECONDS = {0.2 if run_id != "now" else PATIENCE}
+            with runlens_stream.record({run_id!r}, url={url!r}):
+                pass
+        """
+        assert (await asyncio.to_thread(run_python, code, local.parent)).returncode == 0
+
+    append(local, line(1, run_id="theirs"), "theirs")
+    server = ServerProcess(root)
+    await record("private", None)
+    await record("for-another", f"http://127.0.0.1:{free_port()}")
+    await record("while-away", server.url)
+    with server:
+        await record("now", server.url)
+        async with http_client(server.url) as api:
+            runs = (await api.get("/api/runs")).json()["runs"]
+    assert sorted(run["run_id"] for run in runs) == ["now", "while-away"]

@@ -53,9 +53,7 @@ class Exporter:
         async with httpx2.AsyncClient(headers=self._headers, timeout=_TIMEOUT_SECONDS) as http:
             while True:
                 if spans := await self._next_batch():
-                    await send_in_halves(
-                        spans, partial(self._post, http), lambda *_: self._report_rejected(1)
-                    )
+                    await send_in_halves(spans, partial(self._post, http), self._skip)
                 await self._consumer.commit()
 
     async def _next_batch(self) -> list[Span]:
@@ -99,6 +97,9 @@ class Exporter:
             # Also a wrong key or path: once that is mended, nothing is missing.
             self._errors.record(NAME, f"the collector answered HTTP {reply.status_code}")
             await asyncio.sleep(_BACKOFF.delay(failures, retry_after(reply.headers)))
+
+    async def _skip(self, _span: Span, _refusal: BatchRefusedError) -> None:
+        self._report_rejected(1)
 
     def _report_rejected(self, count: int) -> None:
         if count:

@@ -21,6 +21,7 @@ from runlens_stream.bus.event_bus import EventBus
 from runlens_stream.bus.observer_errors import ObserverErrors
 from runlens_stream.errors import StorageError, StoreUnavailableError
 from runlens_stream.events.codec import Draft
+from runlens_stream.integrations.forwarding.destination import mark_recorded_for
 from runlens_stream.integrations.recording.outbox import STALL_SECONDS, Backlog, Item, Outbox
 from runlens_stream.integrations.timeline import Event
 from runlens_stream.stores.local.store import LocalEventStore
@@ -134,7 +135,7 @@ class Writer:
 
     async def _forward(self, url: str, closing: asyncio.Event) -> None:
         try:
-            from runlens_stream.integrations.forward import forward_until
+            from runlens_stream.integrations.forwarding.from_agent import forward_until
 
             await forward_until(closing, self._bus, url, STALL_SECONDS)
         except Exception as error:  # noqa: BLE001 - the local log goes on
@@ -143,10 +144,17 @@ class Writer:
     async def _write(self, backlog: Backlog) -> None:
         while items := self.outbox.take(backlog):
             try:
+                await self._mark_for_forwarding(backlog.run_id)
                 await self._publish(backlog.run_id, self._draft(backlog.run_id, items))
             except Exception as error:  # noqa: BLE001 - trying again would not help
                 self._on_loss(error, backlog.run_id)
             self.outbox.settle(backlog, items)
+
+    async def _mark_for_forwarding(self, run_id: str) -> None:
+        if self._url is not None:
+            folder = self._bus.store.run_dir(run_id)
+            with contextlib.suppress(OSError):  # publishing meets it too, and tries again
+                await asyncio.to_thread(mark_recorded_for, folder, self._url)
 
     def _draft(self, run_id: str, items: list[Item]) -> list[Draft]:
         drafts: list[Draft] = []

@@ -1,0 +1,1 @@
+"""Shipping local logs to a remote server."""
