@@ -11,10 +11,10 @@ from pydantic_core import from_json
 
 from runlens_stream.errors import InvalidEventError
 from runlens_stream.events.catalog import CATALOG, REQUIRED_WHEN_READING
-from runlens_stream.events.limits import Limits
+from runlens_stream.events.limits import MAX_STORED_BYTES, Limits, too_large_to_store
 from runlens_stream.events.model import MAX_SEQUENCE, ObservabilityEvent
 from runlens_stream.events.sanitize import Sanitizer, sanitize_text
-from runlens_stream.events.shrink import MAX_STORED_BYTES, shrink
+from runlens_stream.events.shrink import shrink
 
 _FIELDS = frozenset(ObservabilityEvent.model_fields)
 _STORED_FIELDS = dict.fromkeys(("event_id", "run_id", "sequence", "timestamp", "event_type"))
@@ -60,11 +60,19 @@ def parse_json(text: bytes | str) -> Any:
     raise InvalidEventError(f"not valid JSON: {cause}")
 
 
-def draft_event(fields: object, run_id: str, run_dir: str | None, limits: Limits | None) -> Draft:
+def draft_event(
+    fields: object,
+    run_id: str,
+    run_dir: str | None,
+    limits: Limits | None,
+    workspace: str | None = None,
+    *,
+    may_shrink: bool = True,
+) -> Draft:
     """Check and clean a published event.
 
-    With no `limits`, the rules for reading apply: what is oversized is shortened, and only
-    `tool.failed` has required keys.
+    With no `limits`, the rules for reading apply: only `tool.failed` has required keys, and what
+    is too large to store is shrunk, unless `may_shrink` is false.
     """
     given = dict(fields if type(fields) is dict else _as_object(fields), sequence=1)
     if has_new_id := given.get("event_id") is None:
@@ -73,7 +81,7 @@ def draft_event(fields: object, run_id: str, run_dir: str | None, limits: Limits
         given["run_id"] = run_id
     if given.get("timestamp") is None:
         given["timestamp"] = datetime.now(UTC)
-    event, encoded = _finish(given, run_id, run_dir, limits)
+    event, encoded = _finish(given, run_id, run_dir, limits, workspace, may_shrink)
     return Draft(event, encoded, has_new_id, limits is None)
 
 
@@ -85,7 +93,7 @@ def read_event(
     if not given.keys() >= _STORED_FIELDS.keys():
         name = next(name for name in _STORED_FIELDS if name not in given)
         raise InvalidEventError(f"{name} is required", field=name)
-    return _finish(given, run_id, run_dir, None)
+    return _finish(given, run_id, run_dir, None, None, True)
 
 
 def _as_object(fields: object) -> Mapping[str, Any]:
@@ -95,11 +103,11 @@ def _as_object(fields: object) -> Mapping[str, Any]:
 
 
 def _finish(
-    given: dict[str, Any], run_id: str, run_dir: str | None, limits: Limits | None
+    given: dict[str, Any], run_id: str, run_dir: str | None, limits: Limits | None, workspace: str | None, may_shrink: bool
 ) -> tuple[ObservabilityEvent, bytes]:
     if given["run_id"] != run_id:
         raise InvalidEventError("run_id is not the id of this run", field="run_id")
-    sanitizer = Sanitizer(run_dir, limits)
+    sanitizer = Sanitizer(run_dir, limits, workspace)
     data, source = given.get("data"), given.get("source")
     if type(data) is dict or isinstance(data, Mapping):
         given["data"] = sanitizer.mapping(data)
@@ -125,6 +133,8 @@ def _finish(
     if len(encoded) > _SAFE_BYTES:
         # Measured as if the sequence were at its longest, so a stored event is never cut again.
         excess = len(encoded) - len(str(event.sequence)) - _SAFE_BYTES
+        if excess > 0 and (limits or not may_shrink):
+            raise too_large_to_store()
         shrink(event.data, shrink(event.model_extra, excess) if event.model_extra else excess)
         encoded = _encode(event)
     return event, encoded

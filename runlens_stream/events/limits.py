@@ -8,6 +8,10 @@ from runlens_stream.errors import LimitExceededError
 KIB = 1024
 MIB = 1024 * KIB
 
+# Fixed, so that any server can read, forward and stream what any other has stored. With its frame
+# an event then fits the 1 MiB that common clients take, and the least `max_line_bytes`.
+MAX_STORED_BYTES = MIB - 512
+
 
 @dataclass(frozen=True, slots=True)
 class Limits:
@@ -31,3 +35,11 @@ class Limits:
             f"an event's data may be at most {self.max_event_depth} levels deep (max_event_depth)",
             limit="max_event_depth",
         )
+
+
+def too_large_to_store() -> LimitExceededError:
+    return LimitExceededError(
+        f"once sanitized, an event may be at most {MAX_STORED_BYTES} bytes, "
+        "even if max_event_bytes is more",
+        limit="max_event_bytes",
+    )

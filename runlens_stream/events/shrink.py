@@ -1,13 +1,13 @@
-"""Bringing an oversized object under the stored size by replacing its largest values."""
+"""Bringing an oversized object under the stored size by replacing its largest values.
+
+This is for events that nobody could be asked to send again. A published one is refused instead.
+"""
 
 from typing import Any
 
 from pydantic_core import to_json
 
 from runlens_stream.events.catalog import CATALOG
-from runlens_stream.events.limits import KIB
-
-MAX_STORED_BYTES = 512 * KIB
 
 _MARKER_BYTES = 64
 _REQUIRED_KEYS = frozenset(key for keys in CATALOG.values() for key in keys)

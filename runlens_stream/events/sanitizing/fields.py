@@ -1,0 +1,109 @@
+"""Secrets that a value's place in the data gives away: its key, or the item beside it.
+
+These functions take JSON whose texts are already clean, which is what a second pass will see.
+"""
+
+import re
+from bisect import bisect_left
+from collections.abc import Mapping
+from itertools import pairwise
+from typing import Any
+
+from runlens_stream.events.sanitizing import commands
+from runlens_stream.events.sanitizing.names import LONGEST_NAME, Name, Telling, read_name
+from runlens_stream.events.sanitizing.values import REDACTED, is_plain, is_secret
+
+_LABEL = re.compile(r"(?:parameter|header|option)?_?(?:name|key)|header|field|label|selector", re.I)
+_LABELLED = re.compile(r"(?:parameter|header|string)?_?values?|val", re.IGNORECASE)
+_ONE_NAME = re.compile(r"-{0,2}[A-Za-z_][\w.-]*:?")
+_SWITCH = re.compile(r"--(?:no|ask|with)-|.*-stdin\Z")
+_SCHEMA_TYPES = ("string", "object", "array", "integer", "number", "boolean")
+_SCHEMA_KEYS = frozenset(
+    "type title description format pattern minLength maxLength nullable writeOnly required"
+    " properties additionalProperties items anyOf oneOf allOf $ref".split()
+)
+_SCHEMA_VALUES = frozenset(("default", "example", "examples", "const", "enum"))
+
+
+def is_exempt(key: str, value: object, siblings: Mapping[Any, Any]) -> bool:
+    """Whether a telling key has its other sense here: a model's token, a folder or a count."""
+    if key == "token":
+        return "logprob" in siblings
+    if key.lower() == "pwd":
+        return value == "." or (isinstance(value, str) and "/" in value and is_plain(value))
+    return key == "pass" and type(value) is int and value < 1000
+
+
+def hide_under(name: Name, value: Any, depth: int = 2) -> Any:
+    """The value of a key with that name."""
+    if name.telling is Telling.NO or value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, str):
+        return REDACTED if is_secret(name, value) else value
+    if name.telling is Telling.SURE:
+        if isinstance(value, dict) and _is_schema(value):
+            return {k: hide_under(name, v) if k in _SCHEMA_VALUES else v for k, v in value.items()}
+        return value if value in ([], {}) else REDACTED
+    if depth and isinstance(value, list):
+        return [hide_under(name, item, depth - 1) for item in value]
+    if depth and isinstance(value, dict):
+        faint = Name(Telling.FAINT, name.word)
+        return {key: hide_under(faint, item, depth - 1) for key, item in value.items()}
+    return value
+
+
+def _is_schema(value: dict[str, Any]) -> bool:
+    kind = value.get("type")
+    is_typed = kind in _SCHEMA_TYPES or isinstance(kind, list) or {"anyOf", "$ref"} & value.keys()
+    return bool(is_typed) and value.keys() <= _SCHEMA_KEYS | _SCHEMA_VALUES
+
+
+def is_labelled(key: str) -> bool:
+    return _LABELLED.fullmatch(key) is not None
+
+
+def hide_labelled(pair: dict[str, Any]) -> None:
+    """{"name": "DB_PASSWORD", "value": …}, in place."""
+    labels = [v for key, v in pair.items() if isinstance(v, str) and _LABEL.fullmatch(key)]
+    if name := max(map(read_name, labels), default=None):
+        for key in filter(is_labelled, pair):
+            pair[key] = hide_under(name, pair[key])
+
+
+def hide_in_list(items: list[Any]) -> None:
+    """Pairs of a name and a value, and a command's arguments, in place."""
+    has_flags = False
+    for index, (label, value) in enumerate(pairwise(items), 1):
+        if type(label) is not str or len(label) > LONGEST_NAME:
+            continue
+        has_flags = has_flags or label[:1] == "-" or (type(value) is str and value[:1] == "-")
+        name = read_name(label)
+        if name.telling and items[index - 1] is label and _ONE_NAME.fullmatch(label):
+            items[index] = _hide_after(label, name, value, is_pair=len(items) == 2)
+    if has_flags and all(type(item) is str for item in items):
+        _hide_arguments(items)
+
+
+def _hide_after(label: str, name: Name, value: Any, is_pair: bool) -> Any:
+    if label.startswith("--"):
+        is_switch = _SWITCH.match(label) or (isinstance(value, str) and value.startswith("--"))
+        return value if is_switch else hide_under(name, value)
+    if not isinstance(value, str):
+        return value
+    # A plain word may be the next of a list of names, as in ["password", "email"].
+    is_setting = label.isupper() or "-" in label or name.word in ("authorization", "cookie")
+    is_next_name = value.isupper() or value.istitle() or read_name(value).telling
+    if is_pair and is_setting and not (is_next_name and is_plain(value) and " " not in value):
+        return hide_under(name, value)
+    return hide_under(Name(min(name.telling, Telling.LIKELY), name.word), value)
+
+
+def _hide_arguments(arguments: list[str]) -> None:
+    words = [re.sub(r"""[\s"'`|;&]""", "_", argument) for argument in arguments]
+    starts = sorted(start for start, _ in commands.command_credentials(" ".join(words)))
+    offset = 0
+    for index, word in enumerate(words):
+        found = bisect_left(starts, offset)
+        if found < len(starts) and starts[found] < offset + len(word):
+            arguments[index] = arguments[index][: starts[found] - offset] + REDACTED
+        offset += len(word) + 1

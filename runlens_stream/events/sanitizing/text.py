@@ -1,0 +1,66 @@
+"""Cleaning one text: secrets, then paths, then its length. A second pass changes nothing.
+
+The rules are applied until they change nothing, so none of them need be idempotent by itself.
+"""
+
+import re
+
+from runlens_stream.events.sanitizing.paths import EXTERNAL_PATH, Expected, hide_paths
+from runlens_stream.events.sanitizing.secrets import redact_secrets
+from runlens_stream.events.sanitizing.values import REDACTED
+
+MAX_TEXT_CHARACTERS = 4096
+
+_MOST_ROUNDS = 6
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
+_COLOUR = re.compile(r"(?:\x1b|\\(?:u001[bB]|x1[bB]|033|e))\[[\d;]{0,32}[mK]")
+
+
+def clean_text(text: str, folders: tuple[str, ...], expected: Expected) -> str:
+    if not text.isascii():
+        text = _SURROGATE.sub("\ufffd", text)
+    cleaned = _redact(text, folders, expected)
+    if len(cleaned) <= MAX_TEXT_CHARACTERS:
+        return cleaned
+    marker = f"… [TRUNCATED from {len(text)} characters] …"
+    keep = MAX_TEXT_CHARACTERS - len(marker)
+    step = 8
+    # A cut can leave something that reads as a secret or path; back off until it does not.
+    while _redact(cut := _ends(cleaned, keep, marker), folders, expected) != cut:
+        keep = max(0, keep - step)
+        step *= 2
+    return cut
+
+
+def _ends(text: str, keep: int, marker: str) -> str:
+    tail = keep // 2
+    return text[: keep - tail] + marker + text[len(text) - tail :]
+
+
+def _redact(text: str, folders: tuple[str, ...], expected: Expected) -> str:
+    for _ in range(_MOST_ROUNDS):
+        if "[" in text and _COLOUR.search(text):
+            cleaned = _apply_through_colours(text, folders, expected)
+        else:
+            cleaned = _apply(text, folders, expected)
+        if cleaned in (text, EXTERNAL_PATH):
+            return cleaned
+        text = cleaned
+    return REDACTED
+
+
+def _apply(text: str, folders: tuple[str, ...], expected: Expected) -> str:
+    text = redact_secrets(text)
+    if "/" in text or "\\" in text or ".env" in text:
+        return hide_paths(text, folders, expected)
+    return text
+
+
+def _apply_through_colours(text: str, folders: tuple[str, ...], expected: Expected) -> str:
+    """A text keeps its colours only if it has nothing to hide, whether they join or part words."""
+    for gap in ("", " "):
+        plain = _COLOUR.sub(gap, text)
+        cleaned = _apply(plain, folders, expected)
+        if cleaned != plain:
+            return cleaned
+    return text

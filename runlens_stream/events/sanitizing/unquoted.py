@@ -1,0 +1,203 @@
+"""Whether what follows `password=` or `token:` without quotes is a secret, code or prose."""
+
+import re
+from typing import NamedTuple
+
+from runlens_stream.events.sanitizing.names import Name, Telling, read_name
+from runlens_stream.events.sanitizing.values import (
+    REDACTED,
+    REFERENCE,
+    Span,
+    is_placeholder,
+    is_plain,
+    is_secret,
+    looks_random,
+)
+
+_NEAR = 256
+_CLOSING_QUOTE = r"""\\?["'`](?:[\s,;)\]}>]|\Z)"""
+_NEXT_FIELD = r"[&,;][\w. -]{1,64}=|&amp;|[,;](?:\s|\Z|[\"'])|\\n|</"
+_WORD = re.compile(
+    rf"""(?:(?i:bearer|basic|token)[ \t]++)?
+        (?:\{{[^{{}}\s]{{1,128}}\}}|(?!{_CLOSING_QUOTE}|{_NEXT_FIELD})[^\s，。；、）])++""",  # noqa: RUF001
+    re.VERBOSE,
+)
+_JSON_SCALAR = re.compile(r"\[REDACTED\]|[^\s,}\]]++")
+_LINE = re.compile(r"[^\r\n]++")
+_IN_QUOTES = {quote: re.compile(rf"(?:(?!\\?{quote}(?!\w)|\\[rn])[^\r\n])++") for quote in "\"'"}
+_CONNECTION_FIELD = re.compile(r"[^;\r\n\"'=]{1,128}+(?=;)")
+
+_STAND_IN = re.compile(
+    rf"""(?:(?i:bearer|basic|token)\ )?
+        (?:{REFERENCE}|\[REDACTED\]|\[EXTERNAL_PATH\]|[:@][a-z_]{{1,32}}+|!!?[A-Za-z]{{2,16}}(?=\ ))
+        (?=[\s,;&)\]}}"'`\\<，。；]|[.:](?!\w)|\Z)""",  # noqa: RUF001
+    re.VERBOSE,
+)
+# A call, an index or a generic type, whose bracket is closed or is left open for more lines.
+_CALL = re.compile(
+    r"""[-&*!(\[{$]{0,3}(?:\[\])?(?P<callee>[A-Za-z_][\w.:?>!-]{0,120}+)
+        (?:[(\[<](?=[^\n]{0,200}?[)\]>]|[^\n]{0,200}?[,(\[{]\r?\n|\r?\n|\Z)|\{(?=[\s}A-Z]))""",
+    re.VERBOSE,
+)
+_IDENTIFIER = re.compile(r"[&*!(\[{]{0,2}[A-Za-z_]\w*+(?:(?:\??\.|::|->)[A-Za-z_]\w*+)*+[!?:.]?")
+_TYPE = re.compile(
+    r"""(?:[&*]|'\w+\ |mut\ |\[\])*(?:\w+(?:\.|::))*
+        (?:str|string|bytes?|int|bool|boolean|float|number|any|object|dict|list|tuple|unknown
+          |char|text|varchar|[iuf]\d\d?|String|Any|Optional|Final|Text|Bytes
+          |[A-Za-z]*(?:Str|String|Token|Type|Credentials?|Key|Jar|Provider)
+          |[A-Za-z]+[\[<].*)(?![\w-])""",
+    re.VERBOSE,
+)
+_MORE_CODE = re.compile(r" (?:[-+*/%|&?]{1,2}|if|or|and|as|in|for|[=!]==?) |[;,]\s*(?:\n|\Z)| ?[)}]")
+_DECLARED = re.compile(r"\b(?:const|let|var|val|mut|final|String|string|WHERE|AND|SET) \Z")
+_COMPLAINT = re.compile(
+    r"\b(?:fail|error|could ?n|can ?not|can't|unable|invalid|unexpected|unknown|missing|bad\b"
+    r"|expected|illegal|unrecogni)",
+    re.IGNORECASE,
+)
+# What is said of a secret, where its value might have stood.
+_VERDICTS = frozenset(
+    "required missing expired invalid incorrect wrong denied refused revoked failed not no too"
+    " must cannot can should is was has does empty unset set ok valid unknown unauthorized"
+    " forbidden permission connection timeout timed error unexpected optional yes hidden"
+    " include omit same-origin write read await new lambda function typeof".split()
+)
+_SENTENCE = re.compile(r"[A-Za-z'`(-]+[,:.]? [^\n]*?[A-Za-z]{2}")
+
+
+class Place(NamedTuple):
+    spelling: str  # of the name
+    before: str  # the end of the line up to the name
+    tie: str  # all that stands between the name and the value
+    starts_line: bool
+
+
+def is_complaint(before: str) -> bool:
+    return _COMPLAINT.search(before) is not None
+
+
+def is_type(text: str) -> bool:
+    return _TYPE.match(text) is not None and not looks_random(text)
+
+
+def find(text: str, start: int, name: Name, place: Place) -> Span | None:
+    """The secret at `start`, if that is what it is."""
+    near = text[start : start + _NEAR]
+    is_json = place.tie.lstrip("\\").startswith(('":', "':"))
+    word_pattern = _JSON_SCALAR if is_json else _WORD
+    word = word_pattern.match(near)
+    if not word or _stands_in(near, name) or _is_call(near):
+        return None
+    value = _without_closers(word[0])
+    if not _is_secret(value, near[len(value) :], name, place):
+        return None
+    whole = (_extent(name, place, near) or word_pattern).match(text, start)
+    if not whole:
+        return None
+    is_in_brackets = any(bracket in place.before for bracket in "([{")
+    return start, start + len(_without_closers(whole[0]) if is_in_brackets else whole[0].rstrip())
+
+
+def _stands_in(near: str, name: Name) -> bool:
+    stand_in = _STAND_IN.match(near)
+    if not stand_in or looks_random(stand_in[0]) or ":-" in stand_in[0]:
+        return False
+    return not (name.word == "cookie" and near.startswith(f"{REDACTED}; "))
+
+
+def _is_call(near: str) -> bool:
+    call = _CALL.match(near)
+    return call is not None and not looks_random(call["callee"]) and not call["callee"][-1:] == "!"
+
+
+def _without_closers(word: str) -> str:
+    """Less the brackets at its end that it did not open."""
+    if any(bracket in word for bracket in "([{"):
+        return word
+    return word.rstrip(")]}: ") or word
+
+
+def _is_secret(value: str, rest: str, name: Name, place: Place) -> bool:
+    if not any(map(str.isalnum, value)) and (name.word != "password" or len(value) < 4):
+        return False
+    if is_placeholder(value.rstrip(".")) or not is_secret(name, value):
+        return False
+    if looks_random(value):
+        return True
+    is_password = name.word == "password" and place.spelling.lower() != "pass"
+    if place.spelling.lower() in ("pwd", "oldpwd") and value.startswith("/"):
+        return False
+    if value.rstrip(".,").lstrip("-").isdigit():
+        is_status = is_complaint(place.before) or not is_password
+        return len(value) > 4 or not is_status
+    if place.spelling == "PASS" and ":" in place.tie:  # a test's result
+        return False
+    if not _IDENTIFIER.fullmatch(value) and not (is_plain(value) and ":" in place.tie):
+        return True
+    if not is_plain(value):
+        is_member = "." in value and " " in place.tie and "=" in place.tie
+        return not is_member and not is_type(value)
+    if ":" in place.tie and "=" not in place.tie or "：" in place.tie:  # noqa: RUF001
+        return _is_word_after_colon(value, rest, is_password, name, place)
+    return _is_word_after_equals(value, rest, is_password, place)
+
+
+def _is_variable(value: str) -> bool:
+    """`self.pw`, `new_password` and `key` name a secret. Plain `secret` may well be one."""
+    return "." in value.rstrip(".") or "::" in value or bool(read_name(value).telling)
+
+
+def _is_word_after_equals(value: str, rest: str, is_password: bool, place: Place) -> bool:
+    is_spaced = place.tie.endswith(" ")
+    goes_on = _MORE_CODE.match(rest) is not None
+    if not is_spaced:
+        is_argument = place.before.endswith(("(", ", ", "  ")) and rest.startswith((",", ")"))
+        return not is_argument or (is_password and not _is_variable(value) and value.isalpha())
+    is_code = (
+        goes_on
+        or ":" in place.tie
+        or value.lower() in _VERDICTS
+        or place.spelling.startswith(("self.", "this."))
+        or _DECLARED.search(place.before)
+        or (_is_variable(value) and (place.before or not value.isalpha()))
+    )
+    is_lexer = place.spelling.lower().endswith("token") and bool(place.before)
+    return not is_code and not is_lexer
+
+
+def _is_word_after_colon(value: str, rest: str, is_password: bool, name: Name, place: Place) -> bool:
+    if value.lower().rstrip(".:!") in _VERDICTS or is_type(value + rest[:1]):
+        return False
+    is_field = rest.startswith((",", ")", ";", " }", "}", " |", " ="))
+    if is_field and (_is_variable(value) or value[0].isupper() or not is_password):
+        return False
+    if place.before.lstrip().startswith(("if ", "elif ", "while ", "for ", ":param", "case ")):
+        return False
+    is_sentence = _SENTENCE.match(value + rest) is not None
+    if name.word in ("authorization", "cookie") and place.spelling[0].isupper():
+        return not is_complaint(place.before)
+    if not place.starts_line:
+        return not is_complaint(place.before) if is_password else not is_sentence and _is_field(place)
+    is_described = place.before.startswith("    ") or value[0].isupper() or not is_password
+    return not (is_sentence and is_described)
+
+
+def _is_field(place: Place) -> bool:
+    """Whether the name is a program's, and not just the last word of a sentence."""
+    return not place.spelling.isalpha() and not is_complaint(place.before)
+
+
+def _extent(name: Name, place: Place, near: str) -> re.Pattern[str] | None:
+    """How far a secret that may hold spaces goes. None for one word."""
+    if "=" in place.tie:
+        if place.before.endswith(";") and _CONNECTION_FIELD.match(near) and near[0] != "{":
+            return _CONNECTION_FIELD
+        is_setting = place.starts_line and place.tie.endswith(" ") and name.word == "password"
+        return _LINE if is_setting else None
+    if place.tie.lstrip("\\")[:1] in "\"'" or not place.tie.lstrip("*").startswith(":"):
+        return None
+    is_header = name.word in ("authorization", "cookie")
+    if not is_header and not (place.starts_line and name.word == "password"):
+        return None
+    quote = next((quote for quote in "\"'" if place.before.count(quote) % 2), None)
+    return _IN_QUOTES[quote] if quote else _LINE
