@@ -171,6 +171,10 @@ HOSTILE = (
         "GET /",
         "a.",
     ),
+    *("curl ", "mysql -p", "curl -u '", "echo a | ", "az x ", "htpasswd -b ", "://a", ":a@tcp"),
+    *("password ", "password: a b ", "token: a, ", "key ", "token:\n ", "secret: |\n", "pwd=a("),
+    *("<password>", "'token', ", "token|", "a|token\n", "(token) values (", "token=['", "密码："),
+    *("\x1b[0m", "/srv/w", "/srv/w/../", "'/a ", "identified by ", "?key=", "token: str "),
 )
 
 
@@ -180,7 +184,7 @@ def hostile_text():
     def seconds(piece, size):
         text = "x:@ key / " + piece * (size // len(piece))
         began = time.perf_counter()
-        sanitize_event_data({"text": text}, "/srv/runs/a")
+        sanitize_event_data({"text": text}, "/srv/runs/a", "/srv/w")
         return time.perf_counter() - began
 
     large = {piece: seconds(piece, MIB) for piece in HOSTILE}

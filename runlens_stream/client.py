@@ -10,10 +10,12 @@ import httpx2
 
 from runlens_stream._support.retries import retry_after
 from runlens_stream.errors import RunLensError
+from runlens_stream.events.limits import MAX_STORED_BYTES
 from runlens_stream.events.model import ALL_RUNS, check_run_id
 
 _RECONNECT_SECONDS = 1
 _SILENCE_SECONDS = 60  # four missed heartbeats
+_MAX_FRAME_BYTES = 4 * MAX_STORED_BYTES  # with room for what a stream escapes and adds
 
 
 class RemoteError(RunLensError):
@@ -69,7 +71,7 @@ class Client:
         while True:
             try:
                 async with self._http.sse(
-                    path, params=_given(parameters), headers=resume
+                    path, params=_given(parameters), headers=resume, max_event_size=_MAX_FRAME_BYTES
                 ) as frames:
                     if frames.response.status_code == 204:
                         return

@@ -60,7 +60,8 @@ def sanitize_text(text: str, run_dir: str | None = None, workspace: str | None =
 @lru_cache(maxsize=8192)
 def _is_clean(short_text: str) -> bool:
     """Whatever the folders are. False may be wrong, and only costs a closer look."""
-    return "/" not in short_text and sanitize_text(short_text) == short_text
+    is_path = "/" in short_text or "\\" in short_text
+    return not is_path and clean_text(short_text, (), _ANYTHING) == short_text
 
 
 class _Key(NamedTuple):
@@ -80,7 +81,7 @@ def _classify(name: str) -> _Key:
         expected = Expected.ROUTE
     elif _FILE_KEY.search(name[-16:]):
         expected = Expected.FILE
-    is_clean = "/" not in name and sanitize_text(name) == name
+    is_clean = _is_clean.__wrapped__(name)
     key = _Key(is_clean, read_name(name), expected, fields.is_labelled(name))
     return next((known for known in (_ORDINARY, _MEASURE) if known == key), key)
 
@@ -107,7 +108,7 @@ class Sanitizer:
     def __init__(
         self, run_dir: str | None, limits: Limits | None = None, workspace: str | None = None
     ) -> None:
-        self._folders = (run_dir, workspace)
+        self._folders = own_folders(run_dir, workspace)
         self._limits = limits
         self._max_depth = limits.max_event_depth if limits else Limits.DEEPEST
         self._values = 0
@@ -166,7 +167,7 @@ class Sanitizer:
         elif len(text) > MAX_TEXT_CHARACTERS and self._limits:
             self.long_text_bytes += len(text.encode(errors="replace")) - MAX_TEXT_CHARACTERS
             self._limits.check_size(self.long_text_bytes)
-        return clean_text(text, own_folders(*self._folders), expected)
+        return clean_text(text, self._folders, expected)
 
     def value(self, value: object, parents: tuple[int, ...], expected: Expected = _ANYTHING) -> Any:
         if type(value) is dict and len(parents) < self._max_depth and id(value) not in parents:

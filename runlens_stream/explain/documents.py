@@ -5,6 +5,7 @@ It is an allowlist: a file must be listed, be regular, lie inside, and be privat
 
 import os
 import posixpath
+import re
 import stat
 import unicodedata
 from collections.abc import Iterator
@@ -17,6 +18,7 @@ from runlens_stream.errors import InvalidEventError, NotFoundError, RunCorruptEr
 from runlens_stream.events.codec import parse_json
 from runlens_stream.events.limits import MIB
 from runlens_stream.events.sanitize import sanitize_event_data, sanitize_text
+from runlens_stream.events.sanitizing.names import Telling, read_name
 from runlens_stream.explain.summary import RunSummary
 
 Scope = Literal["artifacts", "manifest"]
@@ -32,6 +34,19 @@ VIEWS = {
 }
 # Prefixes, so that rotated, archived and set-aside copies are covered too.
 _PRIVATE = ("message_history.jsonl", "events.jsonl", *map(posixpath.basename, VIEWS.values()))
+# Keys and credentials: by a file's ending, by a well-known name, or by the folder that holds them.
+_KEY_FILE = re.compile(
+    r"""(?: .*\.(?:pem|key|p8|p12|pfx|ppk|jks|keystore|keytab|kdbx|ovpn|tfstate|tfvars|env)
+          | id_(?:rsa|dsa|ecdsa|ed25519)(?!.*\.pub\Z).* | ssh_host_\w+_key
+          | [._]?(?:netrc|npmrc|pypirc|pgpass|htpasswd|my\.cnf|s3cfg|boto|dockercfg)
+          | (?:.*[._-])?kubeconfig(?:\.\w+)? | .*(?:service[_-]?account|adminsdk).*\.json
+          | \.(?:ssh|aws|azure|gnupg|kube|docker)
+        ) (?:\.(?:bak|backup|old|orig|txt|json|gz|\d+)|~)*""",
+    re.VERBOSE,
+)
+# Code and writing about secrets, such as token.py or password-policy.pdf, are not secrets.
+_NOT_DATA = re.compile(r".*\.(?:md|rst|html|pdf|png|jpe?g|svg|py|[jt]sx?|go|rs|java|rb|c|h|css)")
+_PLAINLY_SECRET = ("credentials", "passwords")
 _MAX_DOCUMENTS = 10_000
 _MAX_MANIFEST_BYTES = 16 * MIB
 
@@ -144,7 +159,21 @@ def _entries(listed: object) -> Iterator[dict[str, Any]]:
 
 def _is_private(name: str) -> bool:
     plain = unicodedata.normalize("NFKC", name).casefold().strip()
-    return plain.startswith((".env", ".runlens")) or plain.lstrip(".").startswith(_PRIVATE)
+    is_ours = plain.startswith(".runlens") or plain.lstrip(".").startswith(_PRIVATE)
+    return is_ours or plain.startswith(".env") or _holds_credentials(name)
+
+
+def _holds_credentials(name: str) -> bool:
+    spelled = unicodedata.normalize("NFKC", name).strip()
+    if _KEY_FILE.fullmatch(spelled.casefold()):
+        return True
+    stem, _, ending = spelled.lstrip(".").partition(".")
+    if _NOT_DATA.fullmatch(spelled.casefold()) and stem.casefold() not in _PLAINLY_SECRET:
+        return False
+    parts = (stem, *ending.split("."))
+    return any(read_name(part).telling is Telling.SURE for part in parts) or (
+        spelled.casefold() in ("auth.json", "tokens.json", "keys.json")
+    )
 
 
 def _resolve(folder: Path, path: str, scope: Scope) -> str | None:

@@ -28,7 +28,7 @@ from runlens_stream.web.streaming import (
 )
 
 MAX_CLIENT_MESSAGE_BYTES = 64 * KIB
-_MAX_EVENTS_BYTES = 700 * KIB  # which keeps every message under 768 KiB
+_MAX_EVENTS_BYTES = 700 * KIB  # a message stays under 768 KiB, but for a larger event sent alone
 
 
 class Command(BaseModel):

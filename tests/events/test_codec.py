@@ -10,7 +10,7 @@ from runlens_stream.events.codec import draft_event, parse_json, read_event
 from runlens_stream.events.entries import Record
 from runlens_stream.events.filters import TypeFilter
 from runlens_stream.events.model import check_run_id
-from tests.events.test_sanitize import anything, tricky_text
+from tests.events.test_sanitize import WORKSPACE, anything, tricky_text
 
 
 def publish(**fields):
@@ -120,13 +120,33 @@ def test_source_and_extra_fields_are_kept_and_sanitized():
     )
 
 
-@pytest.mark.parametrize("place", ["data", "extra"])
-def test_an_event_is_stored_within_512_kib_and_reads_back_unchanged(place):
-    fields = {"event_type": "note", "data": {"kept": 1}} | {
-        place: {"kept": 1, "rows": ["x" * 999] * 900}
+def of_size(kib, place="data"):
+    return {"event_type": "note", "data": {"kept": 1}} | {
+        place: {"kept": 1, "rows": ["x" * 1021] * kib}
     }
+
+
+@pytest.mark.parametrize("place", ["data", "extra"])
+@pytest.mark.parametrize("kib", [680, 1023])
+def test_an_accepted_event_is_stored_read_and_forwarded_whole(place, kib):
+    fields = of_size(kib, place)
     stored = draft_event(fields, "run", None, Limits()).line(123456)
-    assert len(stored) <= 512 * 1024
+    assert json.loads(stored)[place] == fields[place]
+    assert read_event(parse_json(stored), "run", None)[1] == stored
+    forwarded = draft_event(parse_json(stored), "run", None, None, may_shrink=False)
+    assert forwarded.line(123456) == stored
+
+
+@pytest.mark.parametrize("limits", [Limits(), Limits(max_event_bytes=8 * 1024 * 1024), None])
+def test_what_cannot_be_stored_whole_is_refused(limits):
+    with pytest.raises(LimitExceededError, match="max_event_bytes"):
+        draft_event(of_size(1024), "run", None, limits, may_shrink=False)
+
+
+@pytest.mark.parametrize("place", ["data", "extra"])
+def test_an_event_that_cannot_be_refused_is_shrunk_once(place):
+    stored = draft_event(of_size(2000, place), "run", None, None).line(123456)
+    assert len(stored) <= 1024 * 1024
     assert json.loads(stored)["data"]["kept"] == 1
     assert read_event(parse_json(stored), "run", None)[1] == stored
 
@@ -149,7 +169,7 @@ def test_an_event_is_stored_within_512_kib_and_reads_back_unchanged(place):
 )
 def test_every_accepted_event_reads_back_byte_for_byte(fields):
     try:
-        draft = draft_event(fields, "run", "/srv/run", Limits())
+        draft = draft_event(fields, "run", "/srv/run", Limits(), WORKSPACE)
     except InvalidEventError:
         return
     stored = draft.line(12)

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from runlens_stream import sanitize_event_data
 
 RUN_DIR = "/srv/my runs/run-1"
+WORKSPACE = "/shop"
 
 
 def clean(text, key="text"):
@@ -141,28 +142,38 @@ def test_keys_are_sanitized_and_no_value_is_lost_when_they_collide():
 def test_long_text_is_cut_after_redaction_and_gives_its_length():
     cut = clean("x" * 4050 + " sk-" + "S" * 200 + " " + "y" * 5000)
     assert len(cut) <= 4096
-    assert cut.endswith("[TRUNCATED from 9255 characters]")
+    assert "x… [TRUNCATED from 9255 characters] …y" in cut
     assert "SS" not in cut
     assert clean("x" * 4096) == "x" * 4096
+
+
+def test_a_long_traceback_keeps_its_start_and_its_exception():
+    frames = '  File "/srv/shop/a.py", line 3, in run\n    run(token=token)\n' * 300
+    text = f"Traceback (most recent call last):\n{frames}ValueError: no rows"
+    cut = sanitize_event_data({"text": text}, workspace="/srv/shop")["text"]
+    assert cut.startswith('Traceback (most recent call last):\n  File "a.py", line 3')
+    assert cut.endswith("run(token=token)\nValueError: no rows")
+    assert 4000 < len(cut) <= 4096
 
 
 @pytest.mark.parametrize(
     "tail", ["password=abc", "Cookie: a=1\n", "max_tokens=5", "GET /a/b", '"/a b"']
 )
 def test_a_cut_anywhere_is_stable(tail):
-    for length in range(4030, 4075):
-        once = clean("x" * length + " " + tail + " " + "y" * 200)
+    for length in range(2000, 2035):
+        once = clean(f"{'x' * length} {tail} {'y' * 200} {tail} {'z' * length}")
         assert clean(once) == once
+        assert len(once) > 3900
 
 
 @pytest.mark.parametrize(
     "bulk",
-    [{"rows": ["x" * 4000] * 200}, {f"key{n}": n for n in range(60_000)}],
+    [{"rows": ["x" * 4000] * 300}, {f"key{n}": n for n in range(80_000)}],
     ids=["value", "keys"],
 )
 def test_an_oversized_object_loses_its_bulk_and_keeps_the_rest(bulk):
     cleaned = sanitize_event_data({"tool_name": "read", "result": {"small": 1} | bulk})
-    assert len(json.dumps(cleaned, separators=(",", ":"))) <= 512 * 1024
+    assert len(json.dumps(cleaned, separators=(",", ":"))) <= 1024 * 1024
     assert (cleaned["tool_name"], cleaned["result"]["small"]) == ("read", 1)
     assert "TRUNCATED" in json.dumps(cleaned)
     assert sanitize_event_data(cleaned) == cleaned
@@ -205,6 +216,8 @@ PIECES = [
         "[REDACTED]",
         "报",
     ),
+    *("key", "value", "name", "pwd", "auth", "str", " is ", "|", "<", ">", "(", ")", "$", "："),
+    *("curl", "mysql", "-u", "-p", "\x1b[0m", "q8Zr3LmX0vTb7KdW", WORKSPACE, "..", "/dev/null"),
 ]
 tricky_text = st.lists(st.sampled_from(PIECES), max_size=14).map("".join)
 anything = st.recursive(
@@ -217,9 +230,11 @@ anything = st.recursive(
 @settings(max_examples=500)
 @given(st.dictionaries(tricky_text, anything, max_size=4))
 def test_any_data_becomes_json_that_a_second_pass_leaves_alone(data):
-    once = sanitize_event_data(data, RUN_DIR)
+    once = sanitize_event_data(data, RUN_DIR, WORKSPACE)
     assert json.loads(json.dumps(once, allow_nan=False, ensure_ascii=False).encode()) == once
+    assert sanitize_event_data(once, RUN_DIR, WORKSPACE) == once
     assert sanitize_event_data(once, RUN_DIR) == once
+    assert sanitize_event_data(once) == once
 
 
 def test_the_input_is_not_changed():

@@ -103,3 +103,21 @@ async def test_our_live_run_lists_its_artifacts_and_markup_is_sandboxed(bus, api
 async def test_a_broken_manifest_is_named_as_the_cause(api, their_run):
     (their_run / "manifest.json").write_text("{oops")
     assert "manifest.json is not valid JSON" in (await api.get("/api/runs/run/documents")).text
+
+
+async def test_files_named_as_keys_or_credentials_are_neither_listed_nor_served(bus, api, root):
+    private = (
+        *("credentials.json", "Credentials.md", "secrets.yaml", "client_secret_1.apps.json"),
+        *("server.KEY", "tls.pem.bak", "store.p12", "id_ed25519", "prod.env", "token.txt"),
+        *("api-keys.csv", "service-account.json", "kubeconfig", "_netrc", "secrets/db.txt"),
+        *("terraform.tfstate", "app.secrets.toml", "cookies.txt"),
+    )
+    public = ("id_ed25519.pub", "keyboard.json", "password-policy.md", "token.py", "token_usage.csv")
+    await bus.publish("run", "run.started")
+    (root / "run/artifacts/secrets").mkdir(parents=True)
+    for name in (*private, *public):
+        (root / "run/artifacts" / name).write_text("x")
+    manifest = (await api.get("/api/runs/run/documents")).json()
+    assert [d["path"] for d in manifest["documents"]] == [f"artifacts/{name}" for name in public]
+    for name in private:
+        assert (await api.get(f"/api/runs/run/documents/artifacts/{name}")).status_code == 404

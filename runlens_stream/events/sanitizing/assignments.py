@@ -14,9 +14,8 @@ from typing import NamedTuple
 
 from runlens_stream.events.sanitizing import unquoted
 from runlens_stream.events.sanitizing.names import (
-    FOREIGN_STEMS,
     LONGEST_NAME,
-    STEMS,
+    STEM,
     Name,
     Telling,
     read_name,
@@ -27,13 +26,14 @@ from runlens_stream.events.sanitizing.values import (
     is_placeholder,
     is_plain,
     is_secret,
+    is_template,
     looks_random,
 )
 
 _NEAR = 256
-_STEM = re.compile("|".join((*STEMS, *FOREIGN_STEMS)))
 _NAME_CHARACTERS = string.ascii_letters + string.digits + "_.-"
 _NAME_END = re.compile(rf"(?:[A-Za-z0-9_]|[.-](?=[A-Za-z0-9_])){{0,{LONGEST_NAME}}}+")
+_BASE64 = re.compile(r"[A-Za-z0-9+/]{40}")
 _WORD_BEFORE = re.compile(r"[A-Za-z]{2,12} \Z")
 
 
@@ -56,9 +56,10 @@ class _Mention(NamedTuple):
 def named_secrets(text: str) -> Iterator[Span]:
     lowered = text.replace("İ", "I").lower()  # the one letter that grows when it is lowered
     position = 0
-    while stem := _STEM.search(lowered, position):
+    while stem := STEM.search(lowered, position):
         mention, position = _mention_at(text, stem)
         if mention.name.telling:
+            yield from _value_before(mention, position)
             for start, end in _value_of(mention, position):
                 yield start, end
                 position = max(position, end)
@@ -70,17 +71,25 @@ def _mention_at(text: str, stem: re.Match[str]) -> tuple[_Mention, int]:
     rest = _NAME_END.match(text, stem.end())
     assert rest
     spelling = lead[len(before) :] + text[stem.start() : rest.end()]
+    if spelling.endswith(".equals"):
+        return _Mention(text, read_name(spelling[:-7]), spelling, before), rest.end()
     if before.endswith("\\") and spelling.startswith("n"):  # an escaped newline
         before, spelling = "", spelling[1:]
     before = before.rpartition("\n")[2]
     name = read_name(spelling)
+    if name.telling and _is_in_base64((before + spelling)[-40:]):
+        name = Name(Telling.NO)
     if spelling.lower() in ("key", "keys", "token", "pass") and (
         word := _WORD_BEFORE.search(before[-13:])
     ):
         phrase = read_name(word[0] + spelling)  # "API key", "page token"
-        if phrase.telling is not Telling.FAINT:
+        if phrase.telling not in (Telling.FAINT, name.telling):
             name, before = phrase, before[: -len(word[0])]
     return _Mention(text, name, spelling, before), rest.end()
+
+
+def _is_in_base64(end: str) -> bool:
+    return _BASE64.fullmatch(end) is not None and looks_random(end[-16:])
 
 
 def _value_of(mention: _Mention, end: int) -> list[Span]:
@@ -88,6 +97,21 @@ def _value_of(mention: _Mention, end: int) -> list[Span]:
         if (tie := link.match(mention.text, end)) and (spans := find(mention, tie)) is not None:
             return spans
     return []
+
+
+_VALUE_FIRST = re.compile(
+    r"""["']([^"'\s]++)["'](?: [=!]==? |,\s?["']?name["']?:\s?["']| (?:name|key)=")\Z"""
+)
+
+
+def _value_before(mention: _Mention, end: int) -> Iterator[Span]:
+    """`"…" == password`, and a pair whose value comes before its name."""
+    if mention.before.endswith(("= ", '"', "'")) and (first := _VALUE_FIRST.search(mention.before)):
+        is_value = "==" in first[0] or "value" in mention.before[: first.start()][-9:].lower()
+        if is_value and is_secret(mention.at_most(Telling.LIKELY), first[1]):
+            offset = end - len(mention.spelling) - len(mention.before)
+            if mention.text.startswith(mention.before, offset):
+                yield offset + first.start(1), offset + first.end(1)
 
 
 # Each of these gives the spans to hide, or None to let the next form try.
@@ -103,7 +127,7 @@ _QUOTED = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _JOINED = re.compile(r"(?:\s{0,80}+\+\s{0,80}+|[ \t\\]{0,8}+\n[ \t]{1,80}+)(?=[\"'])")
-_NOT_A_VALUE = re.compile(r"\s{0,8}[+%]\s|[,;)\]}]{1,3}(?:\s|\Z)|\.format\(")
+_NOT_A_VALUE = re.compile(r"\s|\Z|[+%]\s|[,;)\]}]{1,3}(?:\s|\Z)|\.format\(")
 
 
 def _literal(text: str, start: int, name: Name) -> _Found:
@@ -116,7 +140,9 @@ def _literal(text: str, start: int, name: Name) -> _Found:
     if not any(map(str.isalnum, value)) and name.word != "password" and near.end() < start + _NEAR:
         return []
     is_prefix = value.lower() in ("bearer ", "basic ", "token ")
-    if is_prefix or not is_secret(name, value):
+    if is_prefix or value in ("include", "same-origin") or not is_secret(name, value):
+        return []
+    if is_template(value):
         return []
     spans = []
     while quoted := _QUOTED.match(text, start):
@@ -153,7 +179,8 @@ def _yaml_block(mention: _Mention, tie: re.Match[str]) -> _Found:
 
 
 _ITEM = re.compile(
-    r"""[ \t]{0,8}+\r?\n(?P<indent>[ \t]{0,80}+)(?:(?P<dash>-\ )|(?P<key>[\w.-]{1,64}+):\ )?
+    r"""[ \t]{0,8}+(?:\r?\n){1,2}(?:```\w{0,16}\r?\n)?
+        (?P<indent>[ \t]{0,80}+)(?:(?P<dash>-\ )|(?P<key>[\w.-]{1,64}+):\ )?
         ["']?(?P<value>[^\s"':(]{1,2048}+)["']?,?(?=\r?\n|\Z)""",
     re.VERBOSE,
 )
@@ -167,7 +194,7 @@ def _next_lines(mention: _Mention, tie: re.Match[str]) -> _Found:
     position = tie.end()
     while item := _ITEM.match(mention.text, position):
         if item["key"] and (
-            len(item["indent"]) <= len(mention.before) or _STEM.search(item["key"].lower())
+            len(item["indent"]) <= len(mention.before) or STEM.search(item["key"].lower())
         ):
             break
         is_own = mention.starts_line and not item["key"] and (item["indent"] or item["dash"])
@@ -249,14 +276,12 @@ def _is_end_of_string(mention: _Mention, start: int) -> bool:
     """Whether the quote at `start` closes the string that holds the name: input("Password: ")."""
     text = mention.text
     is_open = mention.before.count(text[start]) % 2 == 1
-    return is_open and (
-        _NOT_A_VALUE.match(text, start + 1) is not None or text[start + 1 : start + 2] in "\n"
-    )
+    return is_open and _NOT_A_VALUE.match(text, start + 1) is not None
 
 
 def _typed(mention: _Mention, tie: re.Match[str]) -> _Found:
     kind = tie["type"]
-    if kind != REDACTED and not unquoted.is_type(kind):
+    if kind != REDACTED and not unquoted.is_type(kind.strip('"')):
         return None
     return _assigned(mention, tie) or []
 
@@ -298,7 +323,7 @@ def _labelled(mention: _Mention, tie: re.Match[str]) -> _Found:
 
 
 def _element(mention: _Mention, tie: re.Match[str]) -> _Found:
-    is_tag = mention.before.endswith(("<", ":", '="', "<key>", "<name>"))
+    is_tag = mention.before.endswith(("<", ":", '="', "<key>", "<name>", "<td>", "<th>"))
     return [tie.span("value")] if is_tag and is_secret(mention.name, tie["value"].strip()) else None
 
 
@@ -310,8 +335,10 @@ def _cell(mention: _Mention, tie: re.Match[str]) -> _Found:
 
 # Where a name and its value stand side by side, with no sign between them.
 _DIRECTIVE = re.compile(
-    r"(?:\b(?:ENV|ARG|set|setx|setenv|SET|SetEnv|define|-g?x|WITH|ENCRYPTED|LOGIN)|\blogin \S+) \Z"
+    r"\b(?:ENV|ARG|set(?: -\w+)?|setx|setenv|SET|SetEnv|define) \Z"
 )
+_STARTS_A_WORD = re.compile(r"""["']?\w""")
+_NETRC = re.compile(r"\bmachine \S+ login \S+ \Z")
 _PROSE_AFTER_FLAG = frozenset(
     "is to and or flag option argument for the if when with was must can in on instead".split()
 )
@@ -326,13 +353,17 @@ def _beside(mention: _Mention, tie: re.Match[str]) -> _Found:
         if is_help or is_switch or word in _PROSE_AFTER_FLAG:
             return None
         return _argument(mention, start, mention.name)
-    is_directive = spelling == "requirepass" or _DIRECTIVE.search(mention.before[-48:])
+    is_directive = (
+        spelling in ("requirepass", "masterauth")
+        or ("_" in spelling and _DIRECTIVE.search(mention.before[-16:]))
+        or _NETRC.search(mention.before)
+    )
     is_sql = spelling == "PASSWORD" or mention.before.endswith(("with ", "encrypted "))
-    if (is_directive and not spelling.isalpha()) or (is_sql and word.startswith("'")):
+    if is_directive or (is_sql and word.startswith("'")):
         return _argument(mention, start, mention.name)
-    if is_directive or (mention.name.word == "password" and mention.name.telling is Telling.SURE):
-        is_call = "(" in word or not word[:1].isalnum() and word[:1] not in "\"'"
-        if not is_call and not is_plain(word.rstrip(".,;:!")) and spelling != "pass":
+    if mention.name.telling is Telling.SURE and (mention.name.word == "password" or "_" in spelling):
+        is_word = _STARTS_A_WORD.match(word) and "(" not in word and "=" not in word.rstrip("=")
+        if is_word and not is_plain(word.rstrip(".,;:!")) and spelling.lower() != "pass":
             return _argument(mention, start, mention.at_most(Telling.LIKELY))
     return None
 
@@ -353,49 +384,61 @@ def _stated(mention: _Mention, tie: re.Match[str]) -> _Found:
     return [word.span("value")] if is_pin or is_secret(name._replace(telling=Telling.LIKELY), value) else None
 
 
-_GAP = r"""[ \t:=*`"'|>,(\[：＝“「-]"""  # noqa: RUF001
 _LOOSE_WORD = re.compile(
-    rf"""{_GAP}{{0,8}}+(?P<value>[\w+/$][\w+/.~!@#$%^&*=-]{{0,2048}}(?<![.*]))""", re.ASCII
+    r"""(?:</?\w{1,8}>|'[^'\s]{0,80}://[^'\s]{1,80}'|[^\w\n+/$<.;]){0,12}+
+        (?P<below>(?:\n[ \t`*]{0,80}+){1,2})?
+        (?P<value>[\w+/$][\w+/.~!@\#$%^&*=-]{0,2048}(?<![.*]))""",
+    re.VERBOSE | re.ASCII,
 )
 _ENDS_THE_SEARCH = re.compile(
-    r"(?i:ids?|commit|sha\d*|hash|request|trace|version|at|in|from|file|fingerprint|run|job)"
+    r"(?i:\w*ids?|redacted|commit|sha\d*|hash|request|trace|version|at|in|from|file|fingerprint|run|job)"
 )
 _MOST_WORDS_BETWEEN = 4
 
 
 def _nearby(mention: _Mention, tie: re.Match[str]) -> _Found:
     """A random word a few plain ones after the name: "Incorrect API key provided: …"."""
+    text = mention.text
     position = tie.end()
     is_faint = mention.name.telling is Telling.FAINT
-    for _ in range(1 if is_faint else _MOST_WORDS_BETWEEN + 1):
-        word = _LOOSE_WORD.match(mention.text, position)
-        if not word or _ENDS_THE_SEARCH.fullmatch(value := word["value"]):
+    for _ in range(_MOST_WORDS_BETWEEN + 1):
+        word = _LOOSE_WORD.match(text, position)
+        if not word:
             return None
-        is_code = mention.text.startswith("(", word.end()) or "=" in value.rstrip("=")
-        if is_code or value.startswith("/") or _STEM.search(value.lower()) and is_plain(value):
-            return None
-        if len(value) >= 12 and looks_random(value):
-            is_hidden = is_secret(mention.at_most(Telling.FAINT), value) or not is_faint
-            return [word.span("value")] if is_hidden and "." not in value[-5:] else None
+        value = word["value"]
         position = word.end()
+        is_code = text.startswith(("(", ":"), position) or "=" in value.rstrip("=")
+        if len(value) >= 12 and looks_random(value):
+            is_file = value.startswith("/") or "." in value[-5:]
+            is_alone = text[position : position + 1] in "\r\n`*"
+            if is_code or is_file or (word["below"] and not is_alone):
+                return None
+            return [word.span("value")] if is_secret(mention.name, value) else None
+        if word["below"] or _ENDS_THE_SEARCH.fullmatch(value) or (is_faint and value != "is"):
+            return None
+        if text.startswith("(", position) or read_name(value).telling:
+            return None
     return None
 
 
 _CLOSING = r"""(?P<closing>\\{0,16}+["'][\])]?|&quot;|\]|\*\*|__|`|[”」])?"""
 _SPACE = r"[ \t\u3000\xa0]{0,80}+"
 _BREAK = r"(?:\s{0,80}+(?=[\"'])|\\\n\s{0,80}+)?"
-_SIGN = r"(?:=>|:=|\?=|<-|->(?= )|=(?![=~])|:-(?=\w)|:(?!:|//)|[：＝]|%3[AD])"  # noqa: RUF001
-_TYPE = r"(?P<type>[\w&*\[](?:[\w.&'*\[\]<>|?: ]|, (?=[^=\n]{1,40}[\]>])){0,80}?)"
+_SIGN = r"(?:=>|:=|\?=|<-|->(?= )|=(?![=~])|:-(?=\w)|:(?!:|//)|[是为]?[：＝]|%3[AD])"  # noqa: RUF001
+_DECORATION = r"(?:\*\*(?=\s)|</\w{1,8}>| [!&]{1,2}[a-z]{1,16}(?= ))?"  # bold's end, a YAML tag
+_TYPE = r"""(?P<type>[\w&*\["](?:[\w.&'"*\[\]<>|?: ]|, (?=[^\n]{1,60}[\]>])|\([^()\n]{0,60}\)){0,80}?)"""
 
 _FORMS: tuple[tuple[re.Pattern[str], Callable[[_Mention, re.Match[str]], _Found]], ...] = tuple(
     (re.compile(link), find)
     for link, find in (
-        (rf"{_CLOSING}{_SPACE}(?:[=!]==?{_SPACE}|\.equals\()", _compared),
+        (rf"{_CLOSING}{_SPACE}(?:[=!]==?{_SPACE})", _compared),
+        (r"(?<=\.equals)\(", _compared),
+        (r"""(?:["'][\])])? (?:\|\||\?\?) """, _compared),
         (rf"{_CLOSING}:{_SPACE}[|>][+\d-]{{0,2}}(?=\r?\n)", _yaml_block),
-        (rf"{_CLOSING}[:：](?:\*\*)?(?={_SPACE}\r?\n)", _next_lines),  # noqa: RUF001
+        (rf"{_CLOSING}[:：](?:\*\*| +#[^\n]{{0,120}}+)?(?={_SPACE}\r?\n)", _next_lines),  # noqa: RUF001
         (rf"(?:\??: ?| ){_TYPE} ?=(?![=>]){_SPACE}{_BREAK}", _typed),
-        (rf"{_CLOSING}{_SPACE}=(?={_SPACE}\r?\n){_BREAK}(?<=[ \t])(?=[\"'])", _assigned),
-        (rf"(?:\[\d{{0,3}}\])?{_CLOSING}{_SPACE}{_SIGN}(?:\*\*(?=\s))?{_SPACE}", _assigned),
+        (rf"{_CLOSING}{_SPACE}=(?={_SPACE}\\?\r?\n){_SPACE}{_BREAK}(?<=[ \t])(?=[\"'])", _assigned),
+        (rf"(?:\[\d{{0,3}}\])?{_CLOSING}{_SPACE}{_SIGN}{_DECORATION}{_SPACE}", _assigned),
         (r"""["']:\s{1,80}+(?=["'])""", _assigned),
         (
             r"""\\?["']?[\s,]{1,80}+(?:type="\w{1,16}" )?\\?["']?(?:--|Parameter)?(?i:value)"""
@@ -404,13 +447,13 @@ _FORMS: tuple[tuple[re.Pattern[str], Callable[[_Mention, re.Match[str]], _Found]
         ),
         (r"""\\?["'],\s{0,80}+(?:default=)?""", _paired),
         (
-            r"""(?:"?(?: [^<>\n]{0,200}+)?>|</\w{1,8}>\s{0,80}+<(?:string|value)>)"""
+            r"""(?:"?(?: [^<>\n]{0,200}+)?>|</\w{1,8}>)(?:\s{0,80}+<(?:string|value|td)>)?"""
             r"(?:<!\[CDATA\[)?(?P<value>[^<>]{1,8192}?)(?:\]\]>)?</",
             _element,
         ),
         (r"[*`]{0,3} {0,80}+\| {0,80}+[*`]{0,3}+(?P<value>[^\s|`]{1,2048}+)`? {0,80}+\|", _cell),
         (r"[ \t]{1,80}+", _beside),
         (r"""["'`*]{0,2}(?: for \S{1,64}+)? (?:is|was|(?:set |changed )?to):? |[是为][:：]?""", _stated),  # noqa: RUF001
-        (r"""(?:\\?["'`])?(?:[是为は]|(?=[\s:=*,(：]))""", _nearby),  # noqa: RUF001
+        (r"(?![A-Za-z0-9_./+])", _nearby),
     )
 )

@@ -16,7 +16,8 @@ _PROGRAMS = (
     ("sshpass", r"(?<=sshpass )-p *"),
     (r"(?:docker|podman|buildah|skopeo|nerdctl|oras|registry|az|acr|oc|cf) login", "-p[ =]*"),
     (r"mongo(?:sh|dump|restore|export|import)?|cqlsh|cypher-shell|useradd|az \w{1,16}", "-p +"),
-    (r"sqlcmd|bcp|mosquitto_[ps]ub|zip|unzip|ipmitool", "-P *"),
+    ("curl", r"""(?:-u|--user) +["']?(?=[\w-]{16,256}+:["']?(?:\s|\Z))"""),  # a key as the user
+    (r"sqlcmd|snowsql|bcp|mosquitto_[ps]ub|zip|unzip|ipmitool", "-P *"),
     ("redis-cli|valkey-cli", r"(?:-a|(?i:auth)(?: [a-z]{1,32}(?= [^\s|;&-]))?) +"),
     (r"ldap(?:search|add|modify|delete|whoami|passwd)|security add-\w{1,16}-password", "-w +"),
     ("smbclient|rpcclient", r"-U *[^\s%]{1,128}+%"),
@@ -25,10 +26,11 @@ _PROGRAMS = (
     ("keytool|jarsigner", r"-(?:src|dest)?(?:store|key)pass +"),
     ("htpasswd", r"-[a-zA-Z]{0,4}b[a-zA-Z]{0,4} (?:[^\s|;&]++ ){1,4}(?=[^\s|;&>])"),
     ("gh secret set", "(?:-b|--body)[ =]*"),
-    ("secretsmanager|ssm put-parameter|keyvault secret", "--value[ =]+"),
+    ("secretsmanager|ssm put-parameter|az keyvault", "--value[ =]+"),
     ("create secret", r"""--from-literal[ =]["']?[\w.-]{1,128}+="""),
-    ("vault login", r"(?<=login )(?![-\w]{1,32}=|-)"),
-    ("rabbitmqctl", r"(?:add_user|change_password) \S{1,128}+ "),
+    ("ConvertTo-SecureString", r"(?<=SecureString )(?:-String )?(?=[\"'])"),
+    ("twine upload", "-p +"),
+    ("vault login|wandb login", r"(?<=login )(?![-\w]{1,32}=|-)"),
 )
 _PROGRAM = re.compile(rf"\b(?:{'|'.join(dict(_PROGRAMS))})(?:\.exe)?(?= )")
 _RULES = [(re.compile(name), re.compile(f"(?<= )(?:{lead})")) for name, lead in _PROGRAMS]
@@ -42,7 +44,7 @@ _PIPED = re.compile(
 )
 
 # A text that gives a program a secret holds one of these.
-HINTS = (" -", "-cli ", "vault login", "rabbitmqctl")
+HINTS = (" -", "-cli ", " login ")
 
 
 def command_credentials(text: str) -> Iterator[Span]:

@@ -6,12 +6,11 @@ These functions take JSON whose texts are already clean, which is what a second 
 import re
 from bisect import bisect_left
 from collections.abc import Mapping
-from itertools import pairwise
 from typing import Any
 
 from runlens_stream.events.sanitizing import commands
-from runlens_stream.events.sanitizing.names import LONGEST_NAME, Name, Telling, read_name
-from runlens_stream.events.sanitizing.values import REDACTED, is_plain, is_secret
+from runlens_stream.events.sanitizing.names import Name, Telling, read_name
+from runlens_stream.events.sanitizing.values import REDACTED, is_plain, is_secret, looks_random
 
 _LABEL = re.compile(r"(?:parameter|header|option)?_?(?:name|key)|header|field|label|selector", re.I)
 _LABELLED = re.compile(r"(?:parameter|header|string)?_?values?|val", re.IGNORECASE)
@@ -43,7 +42,7 @@ def hide_under(name: Name, value: Any, depth: int = 2) -> Any:
     if name.telling is Telling.SURE:
         if isinstance(value, dict) and _is_schema(value):
             return {k: hide_under(name, v) if k in _SCHEMA_VALUES else v for k, v in value.items()}
-        return value if value in ([], {}) else REDACTED
+        return value if _holds_no_text(value) else REDACTED
     if depth and isinstance(value, list):
         return [hide_under(name, item, depth - 1) for item in value]
     if depth and isinstance(value, dict):
@@ -52,10 +51,19 @@ def hide_under(name: Name, value: Any, depth: int = 2) -> Any:
     return value
 
 
+def _holds_no_text(value: object) -> bool:
+    """Whether it is empty, or says only which secrets are set."""
+    items = list(value.values()) if isinstance(value, dict) else value
+    if isinstance(value, dict) and any(map(looks_random, value)):
+        return False
+    return isinstance(items, list) and all(item is None or type(item) is bool for item in items)
+
+
 def _is_schema(value: dict[str, Any]) -> bool:
     kind = value.get("type")
     is_typed = kind in _SCHEMA_TYPES or isinstance(kind, list) or {"anyOf", "$ref"} & value.keys()
-    return bool(is_typed) and value.keys() <= _SCHEMA_KEYS | _SCHEMA_VALUES
+    others = value.keys() - _SCHEMA_KEYS - _SCHEMA_VALUES
+    return bool(is_typed or "description" in value) and all(k.startswith("x-") for k in others)
 
 
 def is_labelled(key: str) -> bool:
@@ -73,13 +81,13 @@ def hide_labelled(pair: dict[str, Any]) -> None:
 def hide_in_list(items: list[Any]) -> None:
     """Pairs of a name and a value, and a command's arguments, in place."""
     has_flags = False
-    for index, (label, value) in enumerate(pairwise(items), 1):
-        if type(label) is not str or len(label) > LONGEST_NAME:
+    for index, label in enumerate(items, 1):
+        if type(label) is not str:
             continue
-        has_flags = has_flags or label[:1] == "-" or (type(value) is str and value[:1] == "-")
+        has_flags = has_flags or label[:1] == "-"
         name = read_name(label)
-        if name.telling and items[index - 1] is label and _ONE_NAME.fullmatch(label):
-            items[index] = _hide_after(label, name, value, is_pair=len(items) == 2)
+        if name.telling and index < len(items) and _ONE_NAME.fullmatch(label):
+            items[index] = _hide_after(label, name, items[index], is_pair=len(items) == 2)
     if has_flags and all(type(item) is str for item in items):
         _hide_arguments(items)
 

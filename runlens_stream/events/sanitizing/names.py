@@ -33,12 +33,14 @@ FOREIGN_STEMS = tuple(" ".join(_FOREIGN.values()).replace("キー", "apiキー")
 # Every telling name holds one of these or of the foreign stems, in lower case.
 STEMS = (
     *("pass", "pw", "secret", "token", "key", "auth", "cookie", "cred"),
-    *("jwt", "sig", "sess", "psk", "_pat", "otp", "mnemonic", "kennwort"),
+    *("jwt", "sig", "sess", "psk", "_pat", "otp", "bearer"),
 )
+
+STEM = re.compile("|".join((*STEMS, *FOREIGN_STEMS)))
 
 # These tell even with a word stuck on before them, as in PGPASSWORD.
 _ENDING = re.compile(
-    r"(?:(?P<password>pass(?:word|wd|phrase|code|wort)|kennwort|mnemonic|(?:db|store|key|require)pass)"
+    r"(?:(?P<password>pass(?:word|wd|phrase|code|wort)|(?:db|store|key|require)pass)"
     r"|(?P<key>(?:api|secret|access|private|priv|auth)key)|(?P<secret>secret)|(?P<token>token)"
     r"|(?P<cookie>cookie)|(?P<credential>credential)|(?P<authorization>authorization))s?\Z"
 )
@@ -48,7 +50,7 @@ _WHOLE_WORDS = {
     **dict.fromkeys(("auth", "jwt", "jsessionid", "phpsessid"), Name(Telling.LIKELY, "auth")),
     **dict.fromkeys(("otp", "totp"), Name(Telling.SURE, "token")),
     **dict.fromkeys(("key", "keys"), Name(Telling.FAINT, "key")),
-    **dict.fromkeys(("sig", "pat"), Name(Telling.FAINT, "signature")),
+    **dict.fromkeys(("sig", "pat", "bearer"), Name(Telling.FAINT, "signature")),
 }
 _SECRET_KEYS = _words(
     "api secret access private priv signing encryption decryption master account license licence"
@@ -99,6 +101,8 @@ def read_name(name: str) -> Name:
 @lru_cache(maxsize=8192)
 def _read(name: str) -> Name:
     lowered = name.lower()
+    if not STEM.search(lowered):
+        return _NOTHING
     if not name.isascii() and lowered.endswith(FOREIGN_STEMS):
         word = next(w for w, stems in _FOREIGN.items() if lowered.endswith(tuple(stems.split())))
         return Name(Telling.SURE, word)
@@ -122,6 +126,8 @@ def _read_word(words: list[str], index: int) -> Name:
     if ending := _ENDING.search(word):
         telling, sense = Telling.SURE, str(ending.lastgroup)
         before = word[: ending.start()] or before
+    elif word == "signature" and before in ("access", "hub", "amz", "goog", "webhook"):
+        telling, sense = Telling.LIKELY, word
     elif word in _WHOLE_WORDS:
         telling, sense = _WHOLE_WORDS[word]
     else:

@@ -29,7 +29,8 @@ _NAME = rf"[^{_STOP}/\\]"
 _SPACED_FOLDER = rf"(?: [A-Z]{_NAME}{{0,40}}+| \(x86\)){{1,3}}[/\\]"
 _REST = rf"(?:{_PLAIN}++|{_SPACED_FOLDER})*+"
 _ROOT = (
-    r"(?:file://+|~(?:[a-z][\w.-]{0,32})?[/\\]|[A-Za-z]:(?:/(?!/)|\\(?![nt]\W))"
+    r"(?:file://+|~(?:[a-z][\w.-]{0,32})?(?:/|\\(?=[\w.]))|[A-Za-z]:/(?!/)"
+    r"|[C-E]:\\|[A-Za-z]:\\(?:(?![nt])|(?=\w{2,64}+[\\.]\w))"  # but not "A:\nyes"
     rf"|\\\\(?=(?:[\w.$-]{{3,64}}|[?.])\\\w)|/(?={_NAME})(?!\*))"
 )
 _SYSTEM_ROOTS = "home|Users|root|tmp|var|etc|usr|opt|mnt|srv"
@@ -58,7 +59,7 @@ _DEVICE = re.compile(r"/dev/(?:null|zero|full|tty|u?random|std(?:in|out|err)|fd/
 _HOME = re.compile(r"/(?:home|Users)/[^/]+/|/root/")
 _KNOWN_ROOT = re.compile(rf"/(?:(?:{_SYSTEM_ROOTS})(?![\w.-])|(?:{_OTHER_ROOTS})/)")
 _WEB = re.compile(
-    r"/(?:api|v\d+|static|assets|_next|\.well-known)(?![\w.-])|[^?]*\?\w+="
+    r"/(?:api|v\d+|static|assets|images|img|css|js|users/\d+|_next|\.well-known)(?![\w.-])|[^?]*\?\w+="
     r"|/[\w-]+\.(?:html|ico|js|css)\Z|/(?:openapi|swagger|manifest|robots|sitemap)\.\w+\Z"
 )
 _FILE_NAME = re.compile(r"/[\w.@+ -]*+(?<!/)(?:/[^/\\^$|]*+)*+")
@@ -69,11 +70,12 @@ _SAID_OF_A_ROUTE = re.compile(
     re.VERBOSE | re.IGNORECASE,
 )
 _SAID_OF_A_FILE = re.compile(
-    r"""(?:\b(?:cd|ls|cat|rm|mkdir|cp|mv|touch|chdir|WORKDIR)(?:\ -\w+)*\ |\b(?:open|Path)\(
+    r"""(?:\b(?:cd|ls|cat|rm|mkdir|cp|mv|touch|chdir|WORKDIR)(?:\ -\w+)*\ |\b(?:open|(?-i:Path))\(
          |(?:file|directory|folder|[\W_]dir|cwd|pwd|home|permission\ denied)["']?[:=]\ ?
          |\b(?:file|directory|folder)\ )["']?\Z""",
     re.VERBOSE | re.IGNORECASE,
 )
+_AFTER_A_VARIABLE = re.compile(r'[\w})]"\Z')  # "$BUILD"/run.sh
 _HOLDS_HOMES = re.compile(
     r"(?:[a-z]:|/mnt/[a-z]|/mnt|/var|/usr|/export|/nfs|/data|/System/Volumes/Data)?(?:/home|/Users)?",
     re.IGNORECASE,
@@ -116,7 +118,7 @@ def hide_paths(text: str, folders: tuple[str, ...], expected: Expected) -> str:
         first_word, space, rest = path.partition(" ")
         before = _before(match)
         if space and not _is_on_the_host(first_word, before, expected):
-            if not _FILE_ENDING.search(path[-64:]) or " /" in path:  # a quoted command
+            if first_word.count("/") == 1 or not _FILE_ENDING.search(path[-64:]):  # a command
                 return first_word + space + _PATH.sub(replace, rest) + match[0][len(path) :]
         return _hide(path, before, expected) + match[0][len(path) :]
 
@@ -136,10 +138,12 @@ def _hide(path: str, before: str, expected: Expected) -> str:
 def _is_on_the_host(path: str, before: str, expected: Expected) -> bool:
     if not path.startswith("/") or _HOME.match(path):
         return True
-    if _DEVICE.match(path) or (before and _SAID_OF_A_ROUTE.search(before)):
+    if _DEVICE.match(path) or _SAID_OF_A_ROUTE.search(before):
         return False
     if _KNOWN_ROOT.match(path) or expected is Expected.FILE or _SAID_OF_A_FILE.search(before):
         return True
+    if _AFTER_A_VARIABLE.search(before):
+        return False
     is_file = _FILE_NAME.fullmatch(path) and _FILE_ENDING.search(path[-300:])
     return bool(is_file) and not _WEB.match(path)
 

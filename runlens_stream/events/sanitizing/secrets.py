@@ -17,24 +17,24 @@ class Rule(NamedTuple):
 
 
 _RULES = (
-    Rule(shapes.private_pem_blocks, ("-----begin ",)),
+    Rule(shapes.private_pem_blocks, ("---",)),
     Rule(shapes.url_credentials, ("@",)),
-    Rule(shapes.database_logins, ("@tcp(", "@unix(", "oracle:", "sqlplus ")),
+    Rule(shapes.database_logins, ("@",)),
     Rule(shapes.signed_queries, ("=",)),
     Rule(shapes.http_schemes, ("bearer", "basic")),
-    Rule(shapes.sql_passwords, ("identified", "password for")),
+    Rule(shapes.sql_passwords, ("identified", "pass")),
     Rule(commands.command_credentials, commands.HINTS),
     Rule(commands.piped_passwords, ("|",)),
     Rule(assignments.named_secrets, STEMS),
     Rule(tables.table_columns, STEMS),
-    Rule(tables.inserted_columns, ("values",)),
+    Rule(tables.inserted_columns, STEMS),
 )
 _HINTS = tuple({hint: None for rule in _RULES for hint in rule.hints})
 
 
 def find_secrets(text: str) -> list[Span]:
     """Where the secrets are, in order. They may overlap."""
-    spans = list(shapes.vendor_keys(text))
+    spans = list(shapes.vendor_keys(text)) if shapes.may_hold_vendor_key(text) else []
     lowered = text.lower()
     found = {hint for hint in _HINTS if hint in lowered}
     if not text.isascii() and any(stem in lowered for stem in FOREIGN_STEMS):
@@ -47,9 +47,11 @@ def find_secrets(text: str) -> list[Span]:
 
 
 def redact_secrets(text: str) -> str:
-    parts = []
+    if not (spans := find_secrets(text)):
+        return text
+    parts: list[str] = []
     copied = 0
-    for start, end in find_secrets(text):
+    for start, end in spans:
         if start > copied or not parts:
             parts += [text[copied:start], REDACTED]
         copied = max(copied, end)

@@ -38,19 +38,24 @@ _VENDOR_KEYS = (
     (r"SG\.", r"[\w-]{16,}\.[\w-]{16,}"),  # SendGrid
     ("dapi|SK|key-", r"[0-9a-f]{32}(?![A-Za-z0-9])"),  # Databricks, Twilio, Mailgun
     ("secret_", r"[A-Za-z0-9]{40,}"),  # Notion
+    ("pat", r"[A-Za-z0-9]{14}\.[0-9a-f]{64}"),  # Airtable
     ("AGE-SECRET-KEY-", r"1[A-Z0-9]{20,}"),
     (r"(?:bot)?\d{8,10}:AA", r"[\w-]{30,}"),  # Telegram
     (r"hooks\.slack\.com/(?:services|workflows|triggers)/", r"[\w/]+"),
     (r"discord(?:app)?\.com/api/webhooks/", r"\d+/[\w-]+"),
 )
 _VENDOR_KEY = re.compile(
-    r"(?:(?<![A-Za-z0-9])(?<![\w-](?=eyJ))|(?<=\\[nt])|(?<=%[0-9A-F]{2}))(?:"
+    r"(?:(?<![A-Za-z0-9])(?<![\w-](?=eyJ))|(?<=\\[nt])|(?<=%[0-9A-F]{2}))(?=[!-~]{11})(?:"
     + "|".join(f"(?:{prefix})({rest})" for prefix, rest in _VENDOR_KEYS)
     + ")",
     re.ASCII,
 )
-# Only a long word can be a key, and looking for one is far cheaper than trying each prefix.
-_LONG_WORD = re.compile(r"[!-~]{11,}")
+# A key is a long word with a prefix at its start. Both are far cheaper to look for than a key.
+_WORD_BYTES = bytes(33 <= byte <= 126 for byte in range(256))
+_LONG_WORD = b"\1" * 11
+_PREFIX = re.compile(
+    r"[^A-Za-z0-9](?:(?<=[\\%])|(?=[!-~]{11})(?:" + "|".join(dict(_VENDOR_KEYS)) + "))"
+)
 _LOWER_CASE_NAME = re.compile(r"[a-z]{1,15}\d{0,2}(?:[_-](?:[a-z]{1,15}\d{0,2}|\d{1,2}))+")
 
 _PEM = re.compile(
@@ -69,15 +74,16 @@ _URL_USER = re.compile(
 )
 # Go's MySQL driver, and Oracle's user/password@service.
 _BARE_USER = re.compile(
-    r":([^\s:@]{1,128}+)@(?:tcp|unix)\(|(?:oracle:thin:|sqlplus )\w{1,64}/([^\s@]{1,128}+)"
+    r":([^\s:]{1,128}?)@(?:tcp|unix)\(|(?:oracle:thin:|sqlplus )\w{1,64}/([^\s@]{1,128}+)"
 )
 _SIGNED_QUERY = re.compile(
-    r"(?:[?&]|&amp;|\\u0026)(?:(?P<sure>sig|(?:x-amz-|x-goog-|oauth_)?signature|hmac)"
+    r"(?:[?&]|&amp;|\\u0026|\b(?=sessionid))(?:(?P<sure>sig|(?:x-amz-|x-goog-|oauth_)?signature|hmac)"
     r"|key|code|ticket|appid|sid|session|sessionid)=(?P<value>[^\s&#\"'<>\\),;]++)",
     re.IGNORECASE,
 )
 _SCHEME = re.compile(r"\b(bearer|basic)(?:[ \t]++|%20)([\w.~+/=:|!$%*@#-]*[\w=/+])", re.I | re.A)
 _PROSE = re.compile(r"[A-Z]?[a-z]+(?:[-/][A-Za-z]+)*|[A-Z]+")
+_SETTING = re.compile(r"[a-z_]+=\w*")
 _SQL_PASSWORD = re.compile(
     r"""\b(?: identified\s++(?:with\s++\w{1,64}\s++)?(?:by|as)\s++(?:password\s++)?
             | password\s++for\s++\S{1,128}+\s*+=\s*+ )
@@ -86,12 +92,15 @@ _SQL_PASSWORD = re.compile(
 )
 
 
+def may_hold_vendor_key(text: str) -> bool:
+    return _LONG_WORD in text.encode().translate(_WORD_BYTES) and bool(_PREFIX.search(" " + text))
+
+
 def vendor_keys(text: str) -> Iterator[Span]:
-    for word in _LONG_WORD.finditer(text):
-        for key in _VENDOR_KEY.finditer(text, *word.span()):
-            rest = key[key.lastindex or 0]
-            if looks_random(rest) or not _LOWER_CASE_NAME.fullmatch(rest):  # sk-learn-extra
-                yield key.span()
+    for key in _VENDOR_KEY.finditer(text):
+        rest = key[key.lastindex or 0]
+        if looks_random(rest) or not _LOWER_CASE_NAME.fullmatch(rest):  # sk-learn-extra
+            yield key.span()
 
 
 def private_pem_blocks(text: str) -> Iterator[Span]:
@@ -131,6 +140,8 @@ def signed_queries(text: str) -> Iterator[Span]:
 def http_schemes(text: str) -> Iterator[Span]:
     for match in _SCHEME.finditer(text):
         scheme, word = match.groups()
+        if _SETTING.fullmatch(word) and not looks_random(word):
+            continue
         if scheme.lower() == "bearer":
             is_prose = _PROSE.fullmatch(word) and not looks_random(word) and _is_worded(match)
         else:
@@ -157,6 +168,6 @@ def _is_user_and_password(word: str) -> bool:
 def sql_passwords(text: str) -> Iterator[Span]:
     for match in _SQL_PASSWORD.finditer(text):
         value = match[match.lastindex or 0]
-        is_prose = match["bare"] and match[0][0].islower() and is_plain(value)
+        is_prose = match["bare"] and not match[0].startswith("IDENTIFIED") and is_plain(value)
         if not is_prose and not is_placeholder(value):
             yield match.span(match.lastindex or 0)

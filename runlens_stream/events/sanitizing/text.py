@@ -7,16 +7,24 @@ import re
 
 from runlens_stream.events.sanitizing.paths import EXTERNAL_PATH, Expected, hide_paths
 from runlens_stream.events.sanitizing.secrets import redact_secrets
+from runlens_stream.events.sanitizing.shapes import may_hold_vendor_key
 from runlens_stream.events.sanitizing.values import REDACTED
 
 MAX_TEXT_CHARACTERS = 4096
 
 _MOST_ROUNDS = 6
+_ONE_WORD = re.compile(r"[A-Za-z0-9_./-]++")
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 _COLOUR = re.compile(r"(?:\x1b|\\(?:u001[bB]|x1[bB]|033|e))\[[\d;]{0,32}[mK]")
 
 
 def clean_text(text: str, folders: tuple[str, ...], expected: Expected) -> str:
+    if len(text) <= MAX_TEXT_CHARACTERS and _ONE_WORD.fullmatch(text):
+        # An id or a path, which are the usual cases: nothing stands beside a name.
+        if text[0] == "/" and hide_paths(text, folders, expected) == EXTERNAL_PATH:
+            return EXTERNAL_PATH
+        if "/" not in text and ".env" not in text and not may_hold_vendor_key(text):
+            return text
     if not text.isascii():
         text = _SURROGATE.sub("\ufffd", text)
     cleaned = _redact(text, folders, expected)

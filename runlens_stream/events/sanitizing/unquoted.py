@@ -18,7 +18,7 @@ _NEAR = 256
 _CLOSING_QUOTE = r"""\\?["'`](?:[\s,;)\]}>]|\Z)"""
 _NEXT_FIELD = r"[&,;][\w. -]{1,64}=|&amp;|[,;](?:\s|\Z|[\"'])|\\n|</"
 _WORD = re.compile(
-    rf"""(?:(?i:bearer|basic|token)[ \t]++)?
+    rf"""(?:(?i:bearer|basic|token)[ \t]++(?!(?:or|if|and)\b|[^\w$]))?
         (?:\{{[^{{}}\s]{{1,128}}\}}|(?!{_CLOSING_QUOTE}|{_NEXT_FIELD})[^\s，。；、）])++""",  # noqa: RUF001
     re.VERBOSE,
 )
@@ -41,11 +41,11 @@ _CALL = re.compile(
 )
 _IDENTIFIER = re.compile(r"[&*!(\[{]{0,2}[A-Za-z_]\w*+(?:(?:\??\.|::|->)[A-Za-z_]\w*+)*+[!?:.]?")
 _TYPE = re.compile(
-    r"""(?:[&*]|'\w+\ |mut\ |\[\])*(?:\w+(?:\.|::))*
+    r"""(?:[&*\[\]]|'\w+\ |mut\ )*(?:\w+(?:\.|::))*
         (?:str|string|bytes?|int|bool|boolean|float|number|any|object|dict|list|tuple|unknown
           |char|text|varchar|[iuf]\d\d?|String|Any|Optional|Final|Text|Bytes
-          |[A-Za-z]*(?:Str|String|Token|Type|Credentials?|Key|Jar|Provider)
-          |[A-Za-z]+[\[<].*)(?![\w-])""",
+          |[A-Za-z]*(?:Str|String|Token|Type|Credentials?|Cookies?|[a-z]Secret|Key|Jar|Provider)
+          |[A-Za-z]+[\[<].*)(?![\w@#$%^&!-])""",
     re.VERBOSE,
 )
 _MORE_CODE = re.compile(r" (?:[-+*/%|&?]{1,2}|if|or|and|as|in|for|[=!]==?) |[;,]\s*(?:\n|\Z)| ?[)}]")
@@ -60,9 +60,10 @@ _VERDICTS = frozenset(
     "required missing expired invalid incorrect wrong denied refused revoked failed not no too"
     " must cannot can should is was has does empty unset set ok valid unknown unauthorized"
     " forbidden permission connection timeout timed error unexpected optional yes hidden"
-    " include omit same-origin write read await new lambda function typeof".split()
+    " done sent include omit same-origin write read await new lambda function typeof".split()
 )
-_SENTENCE = re.compile(r"[A-Za-z'`(-]+[,:.]? [^\n]*?[A-Za-z]{2}")
+_ERROR_CODE = re.compile(r"[A-Z]{1,8}\d{1,5}:?")
+_SENTENCE = re.compile(r"[A-Za-z`(-]+(?:'[a-z]+)?[,:.]? [^\n]*?[A-Za-z]{2}")
 
 
 class Place(NamedTuple):
@@ -132,14 +133,25 @@ def _is_secret(value: str, rest: str, name: Name, place: Place) -> bool:
         return len(value) > 4 or not is_status
     if place.spelling == "PASS" and ":" in place.tie:  # a test's result
         return False
+    if (":" in place.tie and is_type(value)) or _is_member(value) or value.startswith("/^"):
+        return False
     if not _IDENTIFIER.fullmatch(value) and not (is_plain(value) and ":" in place.tie):
         return True
     if not is_plain(value):
+        if is_complaint(place.before) and _ERROR_CODE.fullmatch(value):
+            return False
         is_member = "." in value and " " in place.tie and "=" in place.tie
         return not is_member and not is_type(value)
     if ":" in place.tie and "=" not in place.tie or "：" in place.tie:  # noqa: RUF001
         return _is_word_after_colon(value, rest, is_password, name, place)
     return _is_word_after_equals(value, rest, is_password, place)
+
+
+def _is_member(value: str) -> bool:
+    """`self.saved` and `args.password`, but not `correct.horse`."""
+    owner, dot, member = value.rpartition(".")
+    is_told = owner.startswith(("self", "this")) or read_name(member).telling
+    return bool(dot and is_told and _IDENTIFIER.fullmatch(value))
 
 
 def _is_variable(value: str) -> bool:
@@ -158,15 +170,16 @@ def _is_word_after_equals(value: str, rest: str, is_password: bool, place: Place
         or ":" in place.tie
         or value.lower() in _VERDICTS
         or place.spelling.startswith(("self.", "this."))
+        or place.before.endswith(", ")
         or _DECLARED.search(place.before)
-        or (_is_variable(value) and (place.before or not value.isalpha()))
+        or (_is_variable(value) and (place.before or value not in ("secret", "password")))
     )
-    is_lexer = place.spelling.lower().endswith("token") and bool(place.before)
+    is_lexer = place.spelling.endswith(("token", "Token"))
     return not is_code and not is_lexer
 
 
 def _is_word_after_colon(value: str, rest: str, is_password: bool, name: Name, place: Place) -> bool:
-    if value.lower().rstrip(".:!") in _VERDICTS or is_type(value + rest[:1]):
+    if re.split("[_.:!]", value.lower())[0] in _VERDICTS:
         return False
     is_field = rest.startswith((",", ")", ";", " }", "}", " |", " ="))
     if is_field and (_is_variable(value) or value[0].isupper() or not is_password):

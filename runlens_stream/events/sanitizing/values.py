@@ -37,6 +37,7 @@ _PLACEHOLDER = re.compile(
           | (?i:true|false|null|none|nil|undefined) )""",
     re.VERBOSE,
 )
+_INTERPOLATION = re.compile(r"\$\{[^{}]{1,120}\}|\{[a-z_][a-z_.]{0,60}\}|%s\b")
 _DEFAULT = re.compile(r":-[^}]|:=[^}]")
 
 
@@ -54,9 +55,13 @@ def _is_readable(run: str) -> bool:
     words = [p for p in map(str.lower, pieces) if p in _SHORT_WORDS or _SAYABLE.fullmatch(p)]
     letters = "".join(words)
     vowels = sum(map(letters.count, "aeiouy"))
+    numbers = [piece for piece in pieces if piece.isdigit()]
+    # Ed25519PrivateKey: one number is no sign of chance, if two real words come with it.
+    is_numbered = len(numbers) == 1 and sum(len(word) > 2 for word in words) > 1
+    length = len(run) - len(numbers[0]) if is_numbered else len(run)
     return (
-        len(letters) >= 0.75 * len(run)
-        and vowels >= 0.22 * len(letters)
+        len(letters) >= 0.8 * length
+        and vowels >= 0.18 * len(letters)
         and len(run) >= 3.2 * len(pieces)
     )
 
@@ -80,6 +85,12 @@ def is_placeholder(text: str) -> bool:
         and not looks_random(text)
         and not _DEFAULT.search(text)
     )
+
+
+def is_template(text: str) -> bool:
+    """Whether it is put together from variables, as `{user}:{password}` is."""
+    rest, count = _INTERPOLATION.subn(" ", text[:_JUDGED_CHARACTERS])
+    return count > 0 and is_plain(rest) and not looks_random(text) and not _DEFAULT.search(text)
 
 
 def is_secret(name: Name, value: str) -> bool:

@@ -6,6 +6,7 @@ import json
 
 import pytest
 
+from runlens_stream import LimitExceededError
 from runlens_stream.bus.streams import feed, hub, pacer
 from tests.support.clients import connect, http_client, sse, story
 from tests.support.logs import notes
@@ -204,6 +205,21 @@ async def test_no_websocket_message_passes_768_kib(bus, url):
             message = await soon(socket.recv())
             assert len(message) <= 768 * 1024
             count += len(json.loads(message)["events"])
+
+
+async def test_the_largest_event_arrives_whole_in_a_message_of_1_mib(bus, url):
+    data = {"rows": ["x" * 1021] * 1023, "rest": "x" * 1024}
+    async with connect(url, run_id="run") as socket:
+        await socket.recv()
+        while True:
+            try:
+                await bus.publish("run", "note", data)
+                break
+            except LimitExceededError:
+                data["rest"] = data["rest"][32:]
+        message = await soon(socket.recv())
+        assert len(message) <= 1024 * 1024
+        assert json.loads(message)["events"][0]["data"] == data
 
 
 async def test_a_disconnect_frees_its_place_and_is_no_error(bus, url, listen):

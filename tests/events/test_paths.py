@@ -1,0 +1,92 @@
+import pytest
+
+from runlens_stream import sanitize_event_data
+
+WORKSPACE = "/home/ada/my shop"
+
+
+def clean(text, workspace=None, key="text"):
+    once = sanitize_event_data({key: text}, f"{WORKSPACE}/runs/r1", workspace)
+    assert sanitize_event_data(once) == once  # a later reader knows neither folder
+    return once[key]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ('File "§/app/main.py", line 3, in run', 'File "app/main.py", line 3, in run'),
+        ("at run (file://§/src/a.js:3:9)", "at run (src/a.js:3:9)"),
+        ("§/src/a.rs:10:5: error", "src/a.rs:10:5: error"),
+        ('File \x1b[35m"§/a.py"\x1b[0m', 'File "a.py"'),
+        ("cd § && ls §/", "cd . && ls ."),
+        ("It is in §.", "It is in .."),
+        ("gcc -I§/include", "gcc -Iinclude"),
+        ("§/app/[id]/(shop)/page.tsx", "app/[id]/(shop)/page.tsx"),
+        ("§/docs/read me.md", "docs/read me.md"),
+        ("§/tmp/a.txt", "tmp/a.txt"),
+        ("§/runs/r1/artifacts/a.md", "artifacts/a.md"),
+        ("cp §/a.txt /home/ada/b.txt", "cp a.txt [EXTERNAL_PATH]"),
+        ("§/../notes.txt", "[EXTERNAL_PATH]"),
+        ("§-old/a.py", "[EXTERNAL_PATH]"),
+        ("§.bak/a.py", "[EXTERNAL_PATH]"),
+        ("cat §/api/.env.local", "cat [REDACTED]"),
+    ],
+)
+@pytest.mark.parametrize("workspace", [WORKSPACE, WORKSPACE + "/"])
+def test_a_path_in_the_workspace_becomes_relative(text, expected, workspace):
+    assert clean(text.replace("§", WORKSPACE), workspace) == expected
+
+
+def test_a_workspace_may_be_anywhere_and_applies_to_keys():
+    assert clean("open C:\\Users\\ada\\shop\\src\\a.py", "C:\\Users\\ada\\shop") == "open src\\a.py"
+    assert clean("GET /shop/cart read /shop/cart", "/shop") == "GET /shop/cart read cart"
+    assert sanitize_event_data({"/shop/cart": 1}, workspace="/shop") == {"cart": 1}
+
+
+@pytest.mark.parametrize(
+    ("workspace", "path"),
+    [
+        ("/", "/home/ada/a"),
+        ("/home", "/home/ada/a"),
+        ("/Users/", "/Users/ada/a"),
+        ("/mnt/c", "/mnt/c/Users/ada/a"),
+        ("C:\\Users", "C:\\Users\\ada\\a"),
+    ],
+)
+def test_a_folder_of_peoples_homes_is_no_workspace(workspace, path):
+    assert clean(path, workspace) == "[EXTERNAL_PATH]"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("in /tmp", "/usr/bin/python3", "/data/exports", "/clients/acme/plan.pdf", "cd /clients/a"),
+        *("/clients/acme/.git", "No such file or directory: '/clients/acme'", "sqlite:////srv/a.db"),
+        *("cache.get('/home/ada/a')", "/dev/sda1", "-v /opt/a:ro", "['/srv/a', 1]"),
+    ],
+)
+def test_a_path_of_the_host_is_hidden_wherever_it_has_a_sign_of_one(text):
+    cleaned = clean(text)
+    assert "[EXTERNAL_PATH]" in cleaned
+    assert "/" not in cleaned.removeprefix("sqlite:///")
+
+
+def test_a_key_can_say_that_it_holds_a_path():
+    assert clean("/clients/acme", key="cwd") == clean("/a b", key="file_path") == "[EXTERNAL_PATH]"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("no route for /orders/42/items", "router.post('/users/:id', save)", "/healthz"),
+        *('@app.route("/home")', 'fetch("/data/export")', '<a href="/app/settings">', "/v1/models"),
+        *("404 for /static/app.js", "/favicon.ico", "/openapi.json", "/search?q=a.txt"),
+        *("type /clear, then /review src/a.py", "/model", "/run the tests", "'/add src/a.py'"),
+        *("ls > /dev/null 2>&1", "head -c 8 /dev/urandom", "tee /dev/stderr", "sed 's/a/b/g'"),
+        *(r"text.replace(/\s+/g, ' ')", r"/^\d+\.\d+$/.test(v)", "awk '/error/ {print}'"),
+        *(r're.compile("\\d\\w+")', "/html/body/div[1]", "n //= 2", "#/components/schemas/User"),
+        r'print("Option A:\nyes")',
+    ],
+)
+def test_what_only_begins_with_a_slash_stays(text):
+    assert clean(text) == text
