@@ -103,7 +103,12 @@ def _as_object(fields: object) -> Mapping[str, Any]:
 
 
 def _finish(
-    given: dict[str, Any], run_id: str, run_dir: str | None, limits: Limits | None, workspace: str | None, may_shrink: bool
+    given: dict[str, Any],
+    run_id: str,
+    run_dir: str | None,
+    limits: Limits | None,
+    workspace: str | None,
+    may_shrink: bool,
 ) -> tuple[ObservabilityEvent, bytes]:
     if given["run_id"] != run_id:
         raise InvalidEventError("run_id is not the id of this run", field="run_id")

@@ -60,8 +60,18 @@ def test_a_folder_of_peoples_homes_is_no_workspace(workspace, path):
 @pytest.mark.parametrize(
     "text",
     [
-        *("in /tmp", "/usr/bin/python3", "/data/exports", "/clients/acme/plan.pdf", "cd /clients/a"),
-        *("/clients/acme/.git", "No such file or directory: '/clients/acme'", "sqlite:////srv/a.db"),
+        *(
+            "in /tmp",
+            "/usr/bin/python3",
+            "/data/exports",
+            "/clients/acme/plan.pdf",
+            "cd /clients/a",
+        ),
+        *(
+            "/clients/acme/.git",
+            "No such file or directory: '/clients/acme'",
+            "sqlite:////srv/a.db",
+        ),
         *("cache.get('/home/ada/a')", "/dev/sda1", "-v /opt/a:ro", "['/srv/a', 1]"),
     ],
 )

@@ -10,6 +10,7 @@ import string
 import pytest
 
 from runlens_stream import sanitize_event_data
+from runlens_stream.events.sanitizing.names import word_set
 
 
 def cases(lines):
@@ -280,9 +281,13 @@ def test_colours_hide_no_secret_and_stay_where_there_is_none(colour):
 
 @pytest.mark.parametrize(
     "prefix",
-    "sk-ant-api03- sk-or-v1- rk_live_ whsec_ gho_ github_pat_ glpat- glrt- xoxp-1- xapp-1- AIza"
-    " GOCSPX- ya29. hf_ gsk_ r8_ xai- pplx- nvapi- tvly- pcsk_ lsv2_pt_ npm_ pypi- dckr_pat_"
-    " dop_v1_ sbp_ shpat_ sq0atp- lin_api_ ntn_ sntrys_ glsa_ hvs. dp.st.dev. ATATT".split(),
+    sorted(
+        word_set(
+            "sk-ant-api03- sk-or-v1- rk_live_ whsec_ gho_ github_pat_ glpat- glrt- xoxp-1- xapp-1- AIza"
+            " GOCSPX- ya29. hf_ gsk_ r8_ xai- pplx- nvapi- tvly- pcsk_ lsv2_pt_ npm_ pypi- dckr_pat_"
+            " dop_v1_ sbp_ shpat_ sq0atp- lin_api_ ntn_ sntrys_ glsa_ hvs. dp.st.dev. ATATT"
+        )
+    ),
 )
 def test_a_key_with_a_vendors_prefix_needs_no_name(prefix):
     assert clean(f"sent {prefix}{made_up(1, 44)[0]} twice") == "sent [REDACTED] twice"

@@ -112,7 +112,13 @@ async def test_files_named_as_keys_or_credentials_are_neither_listed_nor_served(
         *("api-keys.csv", "service-account.json", "kubeconfig", "_netrc", "secrets/db.txt"),
         *("terraform.tfstate", "app.secrets.toml", "cookies.txt"),
     )
-    public = ("id_ed25519.pub", "keyboard.json", "password-policy.md", "token.py", "token_usage.csv")
+    public = (
+        "id_ed25519.pub",
+        "keyboard.json",
+        "password-policy.md",
+        "token.py",
+        "token_usage.csv",
+    )
     await bus.publish("run", "run.started")
     (root / "run/artifacts/secrets").mkdir(parents=True)
     for name in (*private, *public):

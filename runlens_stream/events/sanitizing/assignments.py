@@ -1,63 +1,43 @@
 """Secrets that follow a telling name in text.
 
 `_FORMS` lists the ways in which a value can be tied to its name. The first form that fits says
-where the value is and, by its looks, whether it is a secret rather than code or prose.
+where the value is and, by its looks, whether it is a secret rather than code or prose. A form
+that gives None lets the next one try.
 
 To stay linear, a form either hides what it has read, which is then skipped, or reads no more
 than a fixed number of characters.
 """
 
+# ruff: noqa: RUF001 - full-width punctuation is meant
+
 import re
-import string
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
 from runlens_stream.events.sanitizing import unquoted
+from runlens_stream.events.sanitizing.literals import QUOTED, Found, collection, quoted
+from runlens_stream.events.sanitizing.mentions import Mention, mention_at
 from runlens_stream.events.sanitizing.names import (
-    LONGEST_NAME,
     STEM,
     Name,
     Telling,
     read_name,
+    word_set,
 )
 from runlens_stream.events.sanitizing.values import (
+    NEAR,
     REDACTED,
     Span,
-    is_placeholder,
     is_plain,
     is_secret,
-    is_template,
     looks_random,
 )
-
-_NEAR = 256
-_NAME_CHARACTERS = string.ascii_letters + string.digits + "_.-"
-_NAME_END = re.compile(rf"(?:[A-Za-z0-9_]|[.-](?=[A-Za-z0-9_])){{0,{LONGEST_NAME}}}+")
-_BASE64 = re.compile(r"[A-Za-z0-9+/]{40}")
-_WORD_BEFORE = re.compile(r"[A-Za-z]{2,12} \Z")
-
-
-class _Mention(NamedTuple):
-    """A telling name in a text."""
-
-    text: str
-    name: Name
-    spelling: str
-    before: str  # the end of its line up to the name
-
-    def at_most(self, telling: Telling) -> Name:
-        return Name(min(self.name.telling, telling), self.name.word)
-
-    @property
-    def starts_line(self) -> bool:
-        return not self.before.strip(" \t<>-*#\"'`")
 
 
 def named_secrets(text: str) -> Iterator[Span]:
     lowered = text.replace("İ", "I").lower()  # the one letter that grows when it is lowered
     position = 0
     while stem := STEM.search(lowered, position):
-        mention, position = _mention_at(text, stem)
+        mention, position = mention_at(text, stem)
         if mention.name.telling:
             yield from _value_before(mention, position)
             for start, end in _value_of(mention, position):
@@ -65,34 +45,7 @@ def named_secrets(text: str) -> Iterator[Span]:
                 position = max(position, end)
 
 
-def _mention_at(text: str, stem: re.Match[str]) -> tuple[_Mention, int]:
-    lead = text[max(0, stem.start() - LONGEST_NAME) : stem.start()]
-    before = lead.rstrip(_NAME_CHARACTERS)
-    rest = _NAME_END.match(text, stem.end())
-    assert rest
-    spelling = lead[len(before) :] + text[stem.start() : rest.end()]
-    if spelling.endswith(".equals"):
-        return _Mention(text, read_name(spelling[:-7]), spelling, before), rest.end()
-    if before.endswith("\\") and spelling.startswith("n"):  # an escaped newline
-        before, spelling = "", spelling[1:]
-    before = before.rpartition("\n")[2]
-    name = read_name(spelling)
-    if name.telling and _is_in_base64((before + spelling)[-40:]):
-        name = Name(Telling.NO)
-    if spelling.lower() in ("key", "keys", "token", "pass") and (
-        word := _WORD_BEFORE.search(before[-13:])
-    ):
-        phrase = read_name(word[0] + spelling)  # "API key", "page token"
-        if phrase.telling not in (Telling.FAINT, name.telling):
-            name, before = phrase, before[: -len(word[0])]
-    return _Mention(text, name, spelling, before), rest.end()
-
-
-def _is_in_base64(end: str) -> bool:
-    return _BASE64.fullmatch(end) is not None and looks_random(end[-16:])
-
-
-def _value_of(mention: _Mention, end: int) -> list[Span]:
+def _value_of(mention: Mention, end: int) -> list[Span]:
     for link, find in _FORMS:
         if (tie := link.match(mention.text, end)) and (spans := find(mention, tie)) is not None:
             return spans
@@ -104,7 +57,7 @@ _VALUE_FIRST = re.compile(
 )
 
 
-def _value_before(mention: _Mention, end: int) -> Iterator[Span]:
+def _value_before(mention: Mention, end: int) -> Iterator[Span]:
     """`"…" == password`, and a pair whose value comes before its name."""
     if mention.before.endswith(("= ", '"', "'")) and (first := _VALUE_FIRST.search(mention.before)):
         is_value = "==" in first[0] or "value" in mention.before[: first.start()][-9:].lower()
@@ -114,64 +67,23 @@ def _value_before(mention: _Mention, end: int) -> Iterator[Span]:
                 yield offset + first.start(1), offset + first.end(1)
 
 
-# Each of these gives the spans to hide, or None to let the next form try.
-_Found = list[Span] | None
-
-_QUOTED = re.compile(
-    r"""(?:[bBuUrRfN@]{1,2}|r\#)?
-        (?: (?P<triple>\"{3}|'{3}) (?P<a>.*?) (?:(?P=triple)|\Z)
-          | (?P<quote>["'`]) (?P<b>(?:(?!(?P=quote))[^\\]|\\.?|(?P=quote){2}(?=\w))*+) (?P=quote)?
-          | (?P<escaped>\\{1,16}+["']) (?P<c>.*?) (?:(?<!\\)(?P=escaped)|\Z)
-          | [“‘「『] (?P<d>[^”’」』\n]*+) [”’」』]?
-          | &quot; (?P<e>[^&\n]*+) )""",  # noqa: RUF001
-    re.VERBOSE | re.DOTALL,
-)
-_JOINED = re.compile(r"(?:\s{0,80}+\+\s{0,80}+|[ \t\\]{0,8}+\n[ \t]{1,80}+)(?=[\"'])")
-_NOT_A_VALUE = re.compile(r"\s|\Z|[+%]\s|[,;)\]}]{1,3}(?:\s|\Z)|\.format\(")
-
-
-def _literal(text: str, start: int, name: Name) -> _Found:
-    """The quoted value at `start`, with the pieces that are joined to it."""
-    near = _QUOTED.match(text, start, start + _NEAR)
-    if not near:
-        return None
-    group = near.lastgroup or ""
-    value = near[group]
-    if not any(map(str.isalnum, value)) and name.word != "password" and near.end() < start + _NEAR:
-        return []
-    is_prefix = value.lower() in ("bearer ", "basic ", "token ")
-    if is_prefix or value in ("include", "same-origin") or not is_secret(name, value):
-        return []
-    if is_template(value):
-        return []
-    spans = []
-    while quoted := _QUOTED.match(text, start):
-        if spans and text.startswith(":", quoted.end()):  # the next key
-            break
-        spans.append(quoted.span(quoted.lastgroup or ""))
-        if not (joined := _JOINED.match(text, quoted.end())):
-            break
-        start = joined.end()
-    return spans
-
-
-def _compared(mention: _Mention, tie: re.Match[str]) -> _Found:
+def _compared(mention: Mention, tie: re.Match[str]) -> Found:
     is_lexer = mention.name.word == "token"
     name = mention.at_most(Telling.LIKELY) if is_lexer else mention.name
-    return _literal(mention.text, tie.end(), name)
+    return quoted(mention.text, tie.end(), name)
 
 
 _BLOCK_LINE = re.compile(r"(?:\r?\n)++([ \t]++)([^\r\n]*+)")
 
 
-def _yaml_block(mention: _Mention, tie: re.Match[str]) -> _Found:
+def _yaml_block(mention: Mention, tie: re.Match[str]) -> Found:
     """The lines that are indented under the name."""
     text = mention.text
     first = last = _BLOCK_LINE.match(text, tie.end())
     depth = len(mention.before) - len(mention.before.lstrip(" \t-"))
     if not first or not last or len(first[1]) <= depth:
         return []
-    if not is_secret(mention.name, first[2][:_NEAR]):
+    if not is_secret(mention.name, first[2][:NEAR]):
         return []
     while (line := _BLOCK_LINE.match(text, last.end())) and len(line[1]) >= len(first[1]):
         last = line
@@ -186,7 +98,7 @@ _ITEM = re.compile(
 )
 
 
-def _next_lines(mention: _Mention, tie: re.Match[str]) -> _Found:
+def _next_lines(mention: Mention, tie: re.Match[str]) -> Found:
     """One word a line below a name that ends its own: a prompt, or YAML's list or mapping."""
     if mention.spelling[0].isupper() and mention.before.lstrip().startswith("class "):
         return []
@@ -202,41 +114,10 @@ def _next_lines(mention: _Mention, tie: re.Match[str]) -> _Found:
         telling = Telling.SURE if is_sure else Telling.LIKELY if is_own else Telling.FAINT
         if is_secret(mention.at_most(telling), item["value"]):
             spans.append(item.span("value"))
-        elif not item["key"] or item.end() > tie.end() + _NEAR:
+        elif not item["key"] or item.end() > tie.end() + NEAR:
             break
         position = item.end()
     return spans or None
-
-
-_COLLECTION = re.compile(r"""[\[{(]\s{0,80}+(?:\{\s*+)?(?:\\*+["']|\w{1,64}+\s?[:=]\s?["'])""")
-_SCHEMA = re.compile(
-    r"""\{\s*+\\*+["']?(?:type\\*+["']?:\ ?\\*+["'](?:string|object|array|integer|boolean)
-        |(?:description|title|anyOf|\$ref)\b)""",
-    re.VERBOSE,
-)
-_NESTING = re.compile(r""""(?:[^"\\]|\\.)*+"?|'[^'\n]{0,256}+'|\\.|[\[{(]|[\]})]""", re.DOTALL)
-_STRING = re.compile(r"""["']([^\s"']{1,256}+)["']""")
-
-
-def _collection(mention: _Mention, start: int) -> _Found:
-    text = mention.text
-    if _SCHEMA.match(text, start, start + _NEAR):
-        return []
-    if not _COLLECTION.match(text, start, start + _NEAR):
-        return None
-    if mention.name.telling is not Telling.SURE:
-        near = re.split(r"[\]})]", text[start : start + _NEAR], maxsplit=1)[0]
-        if not any(is_secret(mention.name, item) for item in _STRING.findall(near)):
-            return []
-    depth = 0
-    for piece in _NESTING.finditer(text, start):
-        if piece[0] in ("[", "{", "("):
-            depth += 1
-        elif piece[0] in ("]", "}", ")"):
-            depth -= 1
-        if depth == 0:
-            return [(start, piece.end())]
-    return [(start, len(text))]
 
 
 # SecretStr("…"), []byte("…"), String::from("…"), os.getenv("NAME") or "…"
@@ -248,7 +129,7 @@ _WRAPPED = re.compile(
 _CONVERSION = re.compile(r"(?:(?:new )?(?:Secret\w*|String(?:::from)?|Some|\[\]byte|str)\()+")
 
 
-def _assigned(mention: _Mention, tie: re.Match[str]) -> _Found:
+def _assigned(mention: Mention, tie: re.Match[str]) -> Found:
     text, start = mention.text, tie.end()
     opening = mention.before[-1:]
     closing = tie.groupdict().get("closing") or ""
@@ -259,92 +140,93 @@ def _assigned(mention: _Mention, tie: re.Match[str]) -> _Found:
     name = mention.name
     if name.word == "token" and unquoted.is_complaint(mention.before):
         name = mention.at_most(Telling.LIKELY)  # Unexpected token: 'else'
-    if (spans := _literal(text, start, name)) is not None:
+    if (spans := quoted(text, start, name)) is not None:
         return spans
-    if (spans := _collection(mention, start)) is not None:
+    if (spans := collection(text, start, mention.name)) is not None:
         return spans
     place = unquoted.Place(mention.spelling, mention.before, tie[0], mention.starts_line)
     if span := unquoted.find(text, start, name, place):
         return [span]
     if wrapped := _WRAPPED.match(text, start):
         is_value = not wrapped["calls"] or _CONVERSION.fullmatch(wrapped["calls"])
-        return _literal(text, wrapped.end(), name if is_value else mention.at_most(Telling.FAINT))
+        return quoted(text, wrapped.end(), name if is_value else mention.at_most(Telling.FAINT))
     return None
 
 
-def _is_end_of_string(mention: _Mention, start: int) -> bool:
+_NOT_A_VALUE = re.compile(r"\s|\Z|[+%]\s|[,;)\]}]{1,3}(?:\s|\Z)|\.format\(")
+
+
+def _is_end_of_string(mention: Mention, start: int) -> bool:
     """Whether the quote at `start` closes the string that holds the name: input("Password: ")."""
     text = mention.text
     is_open = mention.before.count(text[start]) % 2 == 1
     return is_open and _NOT_A_VALUE.match(text, start + 1) is not None
 
 
-def _typed(mention: _Mention, tie: re.Match[str]) -> _Found:
+def _typed(mention: Mention, tie: re.Match[str]) -> Found:
     kind = tie["type"]
     if kind != REDACTED and not unquoted.is_type(kind.strip('"')):
         return None
     return _assigned(mention, tie) or []
 
 
-def _paired(mention: _Mention, tie: re.Match[str]) -> _Found:
+def _paired(mention: Mention, tie: re.Match[str]) -> Found:
     """('X-Api-Key', '…') and getenv('API_KEY', '…'), but not a list of names."""
     spelling = mention.spelling
     is_setting = spelling.isupper() or "-" in spelling or spelling in ("Authorization", "Cookie")
-    near = _QUOTED.match(mention.text, tie.end(), tie.end() + _NEAR)
+    near = QUOTED.match(mention.text, tie.end(), tie.end() + NEAR)
     if not near:
         return None
     value = near[near.lastgroup or ""]
     is_last = mention.text.startswith((")", "]"), near.end())
     is_another_name = is_plain(value) and (value.isupper() or "-" in value or not is_last)
     if is_setting and not is_another_name:
-        return _literal(mention.text, tie.end(), mention.name)
-    return _literal(mention.text, tie.end(), mention.at_most(Telling.LIKELY))
+        return quoted(mention.text, tie.end(), mention.name)
+    return quoted(mention.text, tie.end(), mention.at_most(Telling.LIKELY))
 
 
 _WORD = re.compile(r"""(?![-=:<\[|&>])(?:[^\s"'`]|["'](?=\w))++""")
 
 
-def _argument(mention: _Mention, start: int, name: Name) -> _Found:
+def _argument(mention: Mention, start: int, name: Name) -> Found:
     text = mention.text
-    if (spans := _literal(text, start, name)) is not None:
+    if (spans := quoted(text, start, name)) is not None:
         return spans
-    near = _WORD.match(text, start, start + _NEAR)
+    near = _WORD.match(text, start, start + NEAR)
     if not near or text.startswith(("$(", "${{", "{{"), start) or not is_secret(name, near[0]):
         return None
     word = _WORD.match(text, start)
     return [word.span()] if word else None
 
 
-def _labelled(mention: _Mention, tie: re.Match[str]) -> _Found:
+def _labelled(mention: Mention, tie: re.Match[str]) -> Found:
     """name: DB_PASSWORD, value: …"""
     if tie[0].lstrip().startswith("--"):
         return _argument(mention, tie.end(), mention.name)
     return _assigned(mention._replace(before=""), tie)
 
 
-def _element(mention: _Mention, tie: re.Match[str]) -> _Found:
+def _element(mention: Mention, tie: re.Match[str]) -> Found:
     is_tag = mention.before.endswith(("<", ":", '="', "<key>", "<name>", "<td>", "<th>"))
     return [tie.span("value")] if is_tag and is_secret(mention.name, tie["value"].strip()) else None
 
 
-def _cell(mention: _Mention, tie: re.Match[str]) -> _Found:
+def _cell(mention: Mention, tie: re.Match[str]) -> Found:
     if "|" in mention.before and is_secret(mention.at_most(Telling.LIKELY), tie["value"]):
         return [tie.span("value")]
     return None
 
 
 # Where a name and its value stand side by side, with no sign between them.
-_DIRECTIVE = re.compile(
-    r"\b(?:ENV|ARG|set(?: -\w+)?|setx|setenv|SET|SetEnv|define) \Z"
-)
+_DIRECTIVE = re.compile(r"\b(?:ENV|ARG|set(?: -\w+)?|setx|setenv|SET|SetEnv|define) \Z")
 _STARTS_A_WORD = re.compile(r"""["']?\w""")
 _NETRC = re.compile(r"\bmachine \S+ login \S+ \Z")
-_PROSE_AFTER_FLAG = frozenset(
-    "is to and or flag option argument for the if when with was must can in on instead".split()
+_PROSE_AFTER_FLAG = word_set(
+    "is to and or flag option argument for the if when with was must can in on instead"
 )
 
 
-def _beside(mention: _Mention, tie: re.Match[str]) -> _Found:
+def _beside(mention: Mention, tie: re.Match[str]) -> Found:
     text, spelling, start = mention.text, mention.spelling, tie.end()
     word = re.split(r"\s", text[start : start + 64], maxsplit=1)[0]
     if spelling.startswith("--"):
@@ -361,27 +243,33 @@ def _beside(mention: _Mention, tie: re.Match[str]) -> _Found:
     is_sql = spelling == "PASSWORD" or mention.before.endswith(("with ", "encrypted "))
     if is_directive or (is_sql and word.startswith("'")):
         return _argument(mention, start, mention.name)
-    if mention.name.telling is Telling.SURE and (mention.name.word == "password" or "_" in spelling):
+    if mention.name.telling is Telling.SURE and (
+        mention.name.word == "password" or "_" in spelling
+    ):
         is_word = _STARTS_A_WORD.match(word) and "(" not in word and "=" not in word.rstrip("=")
         if is_word and not is_plain(word.rstrip(".,;:!")) and spelling.lower() != "pass":
             return _argument(mention, start, mention.at_most(Telling.LIKELY))
     return None
 
 
-def _stated(mention: _Mention, tie: re.Match[str]) -> _Found:
+def _stated(mention: Mention, tie: re.Match[str]) -> Found:
     """The password is hunter2."""
     if mention.name.telling is not Telling.SURE:
         return None
     is_password = mention.name.word == "password"
     name = mention.name if is_password else mention.at_most(Telling.LIKELY)
-    if (spans := _literal(mention.text, tie.end(), name)) is not None:
+    if (spans := quoted(mention.text, tie.end(), name)) is not None:
         return spans
     word = _LOOSE_WORD.match(mention.text, tie.end())
     if not word or not is_password:
         return None
     value = word["value"]
     is_pin = value.isdigit() and len(value) > 3
-    return [word.span("value")] if is_pin or is_secret(name._replace(telling=Telling.LIKELY), value) else None
+    return (
+        [word.span("value")]
+        if is_pin or is_secret(name._replace(telling=Telling.LIKELY), value)
+        else None
+    )
 
 
 _LOOSE_WORD = re.compile(
@@ -396,7 +284,7 @@ _ENDS_THE_SEARCH = re.compile(
 _MOST_WORDS_BETWEEN = 4
 
 
-def _nearby(mention: _Mention, tie: re.Match[str]) -> _Found:
+def _nearby(mention: Mention, tie: re.Match[str]) -> Found:
     """A random word a few plain ones after the name: "Incorrect API key provided: …"."""
     text = mention.text
     position = tie.end()
@@ -424,18 +312,21 @@ def _nearby(mention: _Mention, tie: re.Match[str]) -> _Found:
 _CLOSING = r"""(?P<closing>\\{0,16}+["'][\])]?|&quot;|\]|\*\*|__|`|[”」])?"""
 _SPACE = r"[ \t\u3000\xa0]{0,80}+"
 _BREAK = r"(?:\s{0,80}+(?=[\"'])|\\\n\s{0,80}+)?"
-_SIGN = r"(?:=>|:=|\?=|<-|->(?= )|=(?![=~])|:-(?=\w)|:(?!:|//)|[是为]?[：＝]|%3[AD])"  # noqa: RUF001
+_SIGN = r"(?:=>|:=|\?=|<-|->(?= )|=(?![=~])|:-(?=\w)|:(?!:|//)|[是为]?[：＝]|%3[AD])"
 _DECORATION = r"(?:\*\*(?=\s)|</\w{1,8}>| [!&]{1,2}[a-z]{1,16}(?= ))?"  # bold's end, a YAML tag
-_TYPE = r"""(?P<type>[\w&*\["](?:[\w.&'"*\[\]<>|?: ]|, (?=[^\n]{1,60}[\]>])|\([^()\n]{0,60}\)){0,80}?)"""
+_TYPE = (
+    r"""(?P<type>[\w&*\["](?:[\w.&'"*\[\]<>|?: ]|"""
+    r", (?=[^\n]{1,60}[\]>])|\([^()\n]{0,60}\)){0,80}?)"
+)
 
-_FORMS: tuple[tuple[re.Pattern[str], Callable[[_Mention, re.Match[str]], _Found]], ...] = tuple(
+_FORMS: tuple[tuple[re.Pattern[str], Callable[[Mention, re.Match[str]], Found]], ...] = tuple(
     (re.compile(link), find)
     for link, find in (
         (rf"{_CLOSING}{_SPACE}(?:[=!]==?{_SPACE})", _compared),
         (r"(?<=\.equals)\(", _compared),
         (r"""(?:["'][\])])? (?:\|\||\?\?) """, _compared),
         (rf"{_CLOSING}:{_SPACE}[|>][+\d-]{{0,2}}(?=\r?\n)", _yaml_block),
-        (rf"{_CLOSING}[:：](?:\*\*| +#[^\n]{{0,120}}+)?(?={_SPACE}\r?\n)", _next_lines),  # noqa: RUF001
+        (rf"{_CLOSING}[:：](?:\*\*| +#[^\n]{{0,120}}+)?(?={_SPACE}\r?\n)", _next_lines),
         (rf"(?:\??: ?| ){_TYPE} ?=(?![=>]){_SPACE}{_BREAK}", _typed),
         (rf"{_CLOSING}{_SPACE}=(?={_SPACE}\\?\r?\n){_SPACE}{_BREAK}(?<=[ \t])(?=[\"'])", _assigned),
         (rf"(?:\[\d{{0,3}}\])?{_CLOSING}{_SPACE}{_SIGN}{_DECORATION}{_SPACE}", _assigned),
@@ -453,7 +344,10 @@ _FORMS: tuple[tuple[re.Pattern[str], Callable[[_Mention, re.Match[str]], _Found]
         ),
         (r"[*`]{0,3} {0,80}+\| {0,80}+[*`]{0,3}+(?P<value>[^\s|`]{1,2048}+)`? {0,80}+\|", _cell),
         (r"[ \t]{1,80}+", _beside),
-        (r"""["'`*]{0,2}(?: for \S{1,64}+)? (?:is|was|(?:set |changed )?to):? |[是为][:：]?""", _stated),  # noqa: RUF001
+        (
+            r"""["'`*]{0,2}(?: for \S{1,64}+)? (?:is|was|(?:set |changed )?to):? |[是为][:：]?""",
+            _stated,
+        ),
         (r"(?![A-Za-z0-9_./+])", _nearby),
     )
 )

@@ -6,10 +6,11 @@ These functions take JSON whose texts are already clean, which is what a second 
 import re
 from bisect import bisect_left
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 from runlens_stream.events.sanitizing import commands
-from runlens_stream.events.sanitizing.names import Name, Telling, read_name
+from runlens_stream.events.sanitizing.names import LONGEST_NAME, Name, Telling, read_name, word_set
 from runlens_stream.events.sanitizing.values import REDACTED, is_plain, is_secret, looks_random
 
 _LABEL = re.compile(r"(?:parameter|header|option)?_?(?:name|key)|header|field|label|selector", re.I)
@@ -17,9 +18,9 @@ _LABELLED = re.compile(r"(?:parameter|header|string)?_?values?|val", re.IGNORECA
 _ONE_NAME = re.compile(r"-{0,2}[A-Za-z_][\w.-]*:?")
 _SWITCH = re.compile(r"--(?:no|ask|with)-|.*-stdin\Z")
 _SCHEMA_TYPES = ("string", "object", "array", "integer", "number", "boolean")
-_SCHEMA_KEYS = frozenset(
+_SCHEMA_KEYS = word_set(
     "type title description format pattern minLength maxLength nullable writeOnly required"
-    " properties additionalProperties items anyOf oneOf allOf $ref".split()
+    " properties additionalProperties items anyOf oneOf allOf $ref"
 )
 _SCHEMA_VALUES = frozenset(("default", "example", "examples", "const", "enum"))
 
@@ -82,17 +83,21 @@ def hide_in_list(items: list[Any]) -> None:
     """Pairs of a name and a value, and a command's arguments, in place."""
     has_flags = False
     for index, label in enumerate(items, 1):
-        if type(label) is not str:
-            continue
-        has_flags = has_flags or label[:1] == "-"
-        name = read_name(label)
-        if name.telling and index < len(items) and _ONE_NAME.fullmatch(label):
-            items[index] = _hide_after(label, name, items[index], is_pair=len(items) == 2)
+        if type(label) is str and len(label) <= LONGEST_NAME and _is_flag_or_telling(label):
+            has_flags = has_flags or label.startswith("-")
+            if index < len(items):
+                items[index] = _hide_after(label, items[index], is_pair=len(items) == 2)
     if has_flags and all(type(item) is str for item in items):
         _hide_arguments(items)
 
 
-def _hide_after(label: str, name: Name, value: Any, is_pair: bool) -> Any:
+@lru_cache(maxsize=8192)
+def _is_flag_or_telling(item: str) -> bool:
+    return item.startswith("-") or bool(read_name(item).telling and _ONE_NAME.fullmatch(item))
+
+
+def _hide_after(label: str, value: Any, is_pair: bool) -> Any:
+    name = read_name(label) if _ONE_NAME.fullmatch(label) else Name(Telling.NO)
     if label.startswith("--"):
         is_switch = _SWITCH.match(label) or (isinstance(value, str) and value.startswith("--"))
         return value if is_switch else hide_under(name, value)

@@ -20,7 +20,7 @@ class Name(NamedTuple):
     word: str = ""  # the word that tells, in its usual spelling: `password` for `DB_PWD`
 
 
-def _words(text: str) -> frozenset[str]:
+def word_set(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
@@ -52,33 +52,33 @@ _WHOLE_WORDS = {
     **dict.fromkeys(("key", "keys"), Name(Telling.FAINT, "key")),
     **dict.fromkeys(("sig", "pat", "bearer"), Name(Telling.FAINT, "signature")),
 }
-_SECRET_KEYS = _words(
+_SECRET_KEYS = word_set(
     "api secret access private priv signing encryption decryption master account license licence"
     " subscription ssh client app application session shared hmac deploy auth service admin"
     " crypto aes consumer functions webhook role"
 )
-_SECRET_TOKENS = _words("access refresh auth api bearer session id oauth secret")
+_SECRET_TOKENS = word_set("access refresh auth api bearer session id oauth secret")
 # After one of these, the telling word has another sense.
 _PAGING = "page next continuation pagination cursor sync resume delta skip starting"
 _OTHER_SENSE = {
-    "token": _words(
+    "token": word_set(
         f"{_PAGING} prev previous idempotency cancel cancellation progress eos bos pad unk sep"
         " cls mask stop start end special first last per"
     ),
-    "key": _words(
+    "key": word_set(
         "public pub cache primary foreign sort partition idempotency object row range hash dedup"
         " routing lookup group unique map issue project host evaluated start"
     ),
-    "password": _words("first second third last next single multi one render forward backward"),
+    "password": word_set("first second third last next single multi one render forward backward"),
 }
-_QUESTIONS = _words(
+_QUESTIONS = word_set(
     "has is use uses needs require requires with no show hide allow include enable max min num"
 )
 # After the telling word, these say where the secret is, what it is like, or that it is the secret.
-_POINTERS = _words(
+_POINTERS = word_set(
     "id ids url uri endpoint path file filename dir name names arn ref fingerprint digest sha"
 )
-_TRAITS = _words(
+_TRAITS = word_set(
     "type kind count counts length len size usage used limit limits budget cost price total rate"
     " per expires expiry expiration expired ttl lifetime timeout at time ms seconds age policy"
     " field label prompt hint required enabled disabled valid set present status state error"
@@ -86,7 +86,7 @@ _TRAITS = _words(
     " index details strength reset changed min max class manager store domain user username env"
     " var pattern regex helper"
 )
-_VALUES = _words(
+_VALUES = word_set(
     "value val string str text data base b binary bytes hex raw plain confirmation confirm new old"
     " prod production dev staging test live primary secondary pem json"
 )

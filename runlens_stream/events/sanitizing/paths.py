@@ -117,9 +117,9 @@ def hide_paths(text: str, folders: tuple[str, ...], expected: Expected) -> str:
         path = match[0].rstrip(".!?\\") or match[0]
         first_word, space, rest = path.partition(" ")
         before = _before(match)
-        if space and not _is_on_the_host(first_word, before, expected):
-            if first_word.count("/") == 1 or not _FILE_ENDING.search(path[-64:]):  # a command
-                return first_word + space + _PATH.sub(replace, rest) + match[0][len(path) :]
+        is_command = first_word.count("/") == 1 or not _FILE_ENDING.search(path[-64:])
+        if space and is_command and not _is_on_the_host(first_word, before, expected):
+            return first_word + space + _PATH.sub(replace, rest) + match[0][len(path) :]
         return _hide(path, before, expected) + match[0][len(path) :]
 
     return _PATH.sub(replace, text)

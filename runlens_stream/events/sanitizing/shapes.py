@@ -14,7 +14,7 @@ from runlens_stream.events.sanitizing.values import (
 # A vendor's prefix, and the rest of its key.
 _VENDOR_KEYS = (
     ("sk-", r"[\w-]{8,}"),  # OpenAI, Anthropic and those that copy them
-    ("[sr]k_(?:live|test|prod)_", r"\w{8,}"),  # Stripe, Clerk
+    ("sk_(?:live|test|prod)_|rk_(?:live|test)_", r"\w{8,}"),  # Stripe, Clerk
     ("whsec_", r"[\w+/=]{16,}"),
     ("gh[pousr]_|github_pat_", r"\w{16,}"),
     ("gl(?:pat|dt|rt|rtr|cbt|ptt|ft|imt|agent|oas|soat|ffct)-", r"[\w-]{16,}(?:\.\w+)*"),  # GitLab
@@ -153,9 +153,13 @@ def http_schemes(text: str) -> Iterator[Span]:
 def _is_worded(bearer: re.Match[str]) -> bool:
     """Whether the word after Bearer goes on a sentence, as in "the bearer of news"."""
     word = bearer[2].lower()
-    return bearer[1] == "bearer" or word.startswith(
-        ("token", "auth", "scheme", "header", "prefix", "credential", "realm", "format", "jwt")
-    ) or word in ("of", "and", "or", "is", "in", "to", "for")
+    return (
+        bearer[1] == "bearer"
+        or word.startswith(
+            ("token", "auth", "scheme", "header", "prefix", "credential", "realm", "format", "jwt")
+        )
+        or word in ("of", "and", "or", "is", "in", "to", "for")
+    )
 
 
 def _is_user_and_password(word: str) -> bool:

@@ -20,6 +20,7 @@ _NEXT_ROW = re.compile(r"\)\s*+,\s*+(?=\()")
 
 def table_columns(text: str) -> Iterator[Span]:
     separator = ""
+    headings: list[str] = []
     columns: list[Name] = []
     for line in _LINE.finditer(text):
         if columns and _RULER.fullmatch(line[0]):
@@ -29,7 +30,7 @@ def table_columns(text: str) -> Iterator[Span]:
             yield from _secret_cells(line, separator, columns)
         else:
             separator = next((mark for mark in "|,\t" if mark in line[0]), "|")
-            headings: list[str] = line[0].split(separator, _MOST_COLUMNS)
+            headings = line[0].split(separator, _MOST_COLUMNS)
             is_heading = len(headings) > 1 and all(map(_HEADING.fullmatch, headings))
             is_code = separator != "|" and (line[0][0].isspace() or not headings[-1].strip())
             columns = []

@@ -3,8 +3,9 @@
 import re
 from typing import NamedTuple
 
-from runlens_stream.events.sanitizing.names import Name, Telling, read_name
+from runlens_stream.events.sanitizing.names import Name, read_name, word_set
 from runlens_stream.events.sanitizing.values import (
+    NEAR,
     REDACTED,
     REFERENCE,
     Span,
@@ -14,7 +15,6 @@ from runlens_stream.events.sanitizing.values import (
     looks_random,
 )
 
-_NEAR = 256
 _CLOSING_QUOTE = r"""\\?["'`](?:[\s,;)\]}>]|\Z)"""
 _NEXT_FIELD = r"[&,;][\w. -]{1,64}=|&amp;|[,;](?:\s|\Z|[\"'])|\\n|</"
 _WORD = re.compile(
@@ -48,7 +48,9 @@ _TYPE = re.compile(
           |[A-Za-z]+[\[<].*)(?![\w@#$%^&!-])""",
     re.VERBOSE,
 )
-_MORE_CODE = re.compile(r" (?:[-+*/%|&?]{1,2}|if|or|and|as|in|for|[=!]==?) |[;,]\s*(?:\n|\Z)| ?[)}]")
+_MORE_CODE = re.compile(
+    r" (?:[-+*/%|&?]{1,2}|if|or|and|as|in|for|[=!]==?) |[;,]\s*(?:\n|\Z)| ?[)}]"
+)
 _DECLARED = re.compile(r"\b(?:const|let|var|val|mut|final|String|string|WHERE|AND|SET) \Z")
 _COMPLAINT = re.compile(
     r"\b(?:fail|error|could ?n|can ?not|can't|unable|invalid|unexpected|unknown|missing|bad\b"
@@ -56,11 +58,11 @@ _COMPLAINT = re.compile(
     re.IGNORECASE,
 )
 # What is said of a secret, where its value might have stood.
-_VERDICTS = frozenset(
+_VERDICTS = word_set(
     "required missing expired invalid incorrect wrong denied refused revoked failed not no too"
     " must cannot can should is was has does empty unset set ok valid unknown unauthorized"
     " forbidden permission connection timeout timed error unexpected optional yes hidden"
-    " done sent include omit same-origin write read await new lambda function typeof".split()
+    " done sent include omit same-origin write read await new lambda function typeof"
 )
 _ERROR_CODE = re.compile(r"[A-Z]{1,8}\d{1,5}:?")
 _SENTENCE = re.compile(r"[A-Za-z`(-]+(?:'[a-z]+)?[,:.]? [^\n]*?[A-Za-z]{2}")
@@ -83,7 +85,7 @@ def is_type(text: str) -> bool:
 
 def find(text: str, start: int, name: Name, place: Place) -> Span | None:
     """The secret at `start`, if that is what it is."""
-    near = text[start : start + _NEAR]
+    near = text[start : start + NEAR]
     is_json = place.tie.lstrip("\\").startswith(('":', "':"))
     word_pattern = _JSON_SCALAR if is_json else _WORD
     word = word_pattern.match(near)
@@ -108,7 +110,7 @@ def _stands_in(near: str, name: Name) -> bool:
 
 def _is_call(near: str) -> bool:
     call = _CALL.match(near)
-    return call is not None and not looks_random(call["callee"]) and not call["callee"][-1:] == "!"
+    return call is not None and not looks_random(call["callee"]) and call["callee"][-1] != "!"
 
 
 def _without_closers(word: str) -> str:
@@ -142,7 +144,7 @@ def _is_secret(value: str, rest: str, name: Name, place: Place) -> bool:
             return False
         is_member = "." in value and " " in place.tie and "=" in place.tie
         return not is_member and not is_type(value)
-    if ":" in place.tie and "=" not in place.tie or "：" in place.tie:  # noqa: RUF001
+    if (":" in place.tie and "=" not in place.tie) or "：" in place.tie:  # noqa: RUF001
         return _is_word_after_colon(value, rest, is_password, name, place)
     return _is_word_after_equals(value, rest, is_password, place)
 
@@ -178,7 +180,9 @@ def _is_word_after_equals(value: str, rest: str, is_password: bool, place: Place
     return not is_code and not is_lexer
 
 
-def _is_word_after_colon(value: str, rest: str, is_password: bool, name: Name, place: Place) -> bool:
+def _is_word_after_colon(
+    value: str, rest: str, is_password: bool, name: Name, place: Place
+) -> bool:
     if re.split("[_.:!]", value.lower())[0] in _VERDICTS:
         return False
     is_field = rest.startswith((",", ")", ";", " }", "}", " |", " ="))
@@ -190,7 +194,9 @@ def _is_word_after_colon(value: str, rest: str, is_password: bool, name: Name, p
     if name.word in ("authorization", "cookie") and place.spelling[0].isupper():
         return not is_complaint(place.before)
     if not place.starts_line:
-        return not is_complaint(place.before) if is_password else not is_sentence and _is_field(place)
+        return (
+            not is_complaint(place.before) if is_password else not is_sentence and _is_field(place)
+        )
     is_described = place.before.startswith("    ") or value[0].isupper() or not is_password
     return not (is_sentence and is_described)
 

@@ -2,21 +2,21 @@
 
 import re
 
-from runlens_stream.events.sanitizing.names import Name, Telling
+from runlens_stream.events.sanitizing.names import Name, Telling, word_set
 
 REDACTED = "[REDACTED]"
 
 Span = tuple[int, int]
 
-_JUDGED_CHARACTERS = 256
+NEAR = 256  # a value is judged by this many of its first characters
 _RUN = re.compile(r"[A-Za-z0-9]+")
 _LONG_RUN = re.compile(r"[A-Za-z0-9]{10,}")
 _BASE64 = re.compile(r"(?=.*\d)(?=.*[A-Z])[A-Za-z0-9+/_-]{20,}=*")
 _PIECE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
 _SAYABLE = re.compile(r"(?!.*(?:[^aeiouy]{5}|q[^ul]|j[^aeiousw]))(?=.*[aeiouy])[a-z]{3,}")
-_SHORT_WORDS = frozenset(
+_SHORT_WORDS = word_set(
     "id db to of is in on by or as at no my io ok up if for ssl http https html xml cfg ctx str"
-    " src pwd jwt sql pkg cmd tls".split()
+    " src pwd jwt sql pkg cmd tls"
 )
 _NUMBERED_WORD = re.compile(
     r"(?:v|s|ec|utf|sha|md|base|b|oauth|[hre]s|x|[iuf]|u?int|float|python|ipv|k|ed)\d{1,5}s?",
@@ -43,7 +43,7 @@ _DEFAULT = re.compile(r":-[^}]|:=[^}]")
 
 def looks_random(text: str) -> bool:
     """Whether some stretch was made by a machine: too little of it can be read as words."""
-    text = text[:_JUDGED_CHARACTERS]
+    text = text[:NEAR]
     runs = _LONG_RUN.findall(text)
     if _BASE64.fullmatch(text):
         runs.append("".join(_RUN.findall(text)))
@@ -59,16 +59,19 @@ def _is_readable(run: str) -> bool:
     # Ed25519PrivateKey: one number is no sign of chance, if two real words come with it.
     is_numbered = len(numbers) == 1 and sum(len(word) > 2 for word in words) > 1
     length = len(run) - len(numbers[0]) if is_numbered else len(run)
+    # These twelve are four in five of the letters in English, and under half of those by chance.
+    is_english = sum(map(letters.count, "etaoinsrlcdu")) >= 0.62 * len(letters)
     return (
-        len(letters) >= 0.8 * length
-        and vowels >= 0.18 * len(letters)
+        (len(run) < 16 or (is_english and len(numbers) < 2))
+        and len(letters) >= 0.8 * length
+        and vowels >= 0.15 * len(letters)
         and len(run) >= 3.2 * len(pieces)
     )
 
 
 def is_plain(text: str) -> bool:
     """Whether it is only words and numbers, as a name, a setting or a sentence is."""
-    text = _DATE.sub("", text[:_JUDGED_CHARACTERS])
+    text = _DATE.sub("", text[:NEAR])
     if looks_random(text) or (" " not in text and _SYMBOL.search(text)):
         return False
     return all(
@@ -80,7 +83,7 @@ def is_plain(text: str) -> bool:
 def is_placeholder(text: str) -> bool:
     """Whether it only stands for a secret, as `$TOKEN`, `<your key>`, `***` and `null` do."""
     return (
-        len(text) <= _JUDGED_CHARACTERS
+        len(text) <= NEAR
         and _PLACEHOLDER.fullmatch(text) is not None
         and not looks_random(text)
         and not _DEFAULT.search(text)
@@ -89,7 +92,7 @@ def is_placeholder(text: str) -> bool:
 
 def is_template(text: str) -> bool:
     """Whether it is put together from variables, as `{user}:{password}` is."""
-    rest, count = _INTERPOLATION.subn(" ", text[:_JUDGED_CHARACTERS])
+    rest, count = _INTERPOLATION.subn(" ", text[:NEAR])
     return count > 0 and is_plain(rest) and not looks_random(text) and not _DEFAULT.search(text)
 
 
