@@ -23,6 +23,7 @@ def clean(text, workspace=None, key="text"):
         ("gcc -I§/include", "gcc -Iinclude"),
         ("§/app/[id]/(shop)/page.tsx", "app/[id]/(shop)/page.tsx"),
         ("§/docs/read me.md", "docs/read me.md"),
+        ("§\\n§/a.py\\n/home/ada/b", ".\\na.py\\n[EXTERNAL_PATH]"),
         ("§/tmp/a.txt", "tmp/a.txt"),
         ("§/runs/r1/artifacts/a.md", "artifacts/a.md"),
         ("cp §/a.txt /home/ada/b.txt", "cp a.txt [EXTERNAL_PATH]"),

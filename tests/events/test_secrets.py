@@ -10,7 +10,6 @@ import string
 import pytest
 
 from runlens_stream import sanitize_event_data
-from runlens_stream.events.sanitizing.names import word_set
 
 
 def cases(lines):
@@ -281,13 +280,11 @@ def test_colours_hide_no_secret_and_stay_where_there_is_none(colour):
 
 @pytest.mark.parametrize(
     "prefix",
-    sorted(
-        word_set(
-            "sk-ant-api03- sk-or-v1- rk_live_ whsec_ gho_ github_pat_ glpat- glrt- xoxp-1- xapp-1- AIza"
-            " GOCSPX- ya29. hf_ gsk_ r8_ xai- pplx- nvapi- tvly- pcsk_ lsv2_pt_ npm_ pypi- dckr_pat_"
-            " dop_v1_ sbp_ shpat_ sq0atp- lin_api_ ntn_ sntrys_ glsa_ hvs. dp.st.dev. ATATT"
-        )
-    ),
+    """
+    sk-ant-api03- sk-or-v1- rk_live_ whsec_ gho_ github_pat_ glpat- glrt- xoxp-1- xapp-1- AIza
+    GOCSPX- ya29. hf_ gsk_ r8_ xai- pplx- nvapi- tvly- pcsk_ lsv2_pt_ npm_ pypi- dckr_pat_
+    dop_v1_ sbp_ shpat_ sq0atp- lin_api_ ntn_ sntrys_ glsa_ hvs. dp.st.dev. ATATT
+    """.split(),  # noqa: SIM905
 )
 def test_a_key_with_a_vendors_prefix_needs_no_name(prefix):
     assert clean(f"sent {prefix}{made_up(1, 44)[0]} twice") == "sent [REDACTED] twice"
@@ -451,6 +448,20 @@ def test_settings_flags_and_paging_tokens_stay():
         "properties": {"api_key": {"type": "string", "description": "Yours."}},
     }
     assert sanitize_event_data(data) == data
+
+
+@pytest.mark.parametrize(
+    "case",
+    ["Authorization: ApiKey §", "https://x.test/?key=§", "MAIL_KEY=§", "the token § expired"],
+)
+def test_a_uuid_is_a_secret_beside_a_telling_name(case):
+    uuid = "7d444840-9dc0-11d1-b245-500000000002"
+    assert_hidden(case, [uuid])
+    assert clean(f"key={uuid}") == f"key={uuid}"
+
+
+def test_a_password_may_hold_brackets_and_signs():
+    assert_hidden("DB_PASSWORD=§ ./start", ["ab[1]cde", "Xy<z>9k2", "Tr0ub4dor&3", "wa(ve)11"])
 
 
 def test_base64_stays():

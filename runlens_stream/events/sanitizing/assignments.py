@@ -279,7 +279,7 @@ _LOOSE_WORD = re.compile(
     re.VERBOSE | re.ASCII,
 )
 _ENDS_THE_SEARCH = re.compile(
-    r"(?i:\w*ids?|redacted|commit|sha\d*|hash|request|trace|version|at|in|from|file|fingerprint|run|job)"
+    r"(?i:\w*ids?|redacted|commit|sha\d*|hash|request|trace|version|at|in|from|file|fingerprint)"
 )
 _MOST_WORDS_BETWEEN = 4
 
@@ -343,7 +343,7 @@ _FORMS: tuple[tuple[re.Pattern[str], Callable[[Mention, re.Match[str]], Found]],
             _element,
         ),
         (r"[*`]{0,3} {0,80}+\| {0,80}+[*`]{0,3}+(?P<value>[^\s|`]{1,2048}+)`? {0,80}+\|", _cell),
-        (r"[ \t]{1,80}+", _beside),
+        (r"[ \t]{1,80}+(?:\\\r?\n[ \t]{0,80}+)?", _beside),
         (
             r"""["'`*]{0,2}(?: for \S{1,64}+)? (?:is|was|(?:set |changed )?to):? |[是为][:：]?""",
             _stated,

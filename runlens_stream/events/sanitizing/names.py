@@ -137,6 +137,8 @@ def _read_word(words: list[str], index: int) -> Name:
         return _NOTHING
     if word in ("key", "keys") and before in _SECRET_KEYS:
         telling = Telling.SURE
+    elif word in ("key", "keys") and (after or not before):
+        sense = "index"  # unlike `mailgun_key`, it says nothing of a service
     elif word.endswith("tokens") and before not in _SECRET_TOKENS:
         telling = Telling.FAINT
     elif word == "pat" and before:

@@ -37,14 +37,14 @@ _SYSTEM_ROOTS = "home|Users|root|tmp|var|etc|usr|opt|mnt|srv"
 _OTHER_ROOTS = (
     "data|app|workspaces?|work|private|Volumes|Library|Applications|System|media|proc|sys|dev|run"
     "|s?bin|lib(?:32|64)?|boot|nix|snap|scratch|builds?|code|src|repo|github|runner|__w|nfs|net"
-    "|lustre|gpfs|cygdrive|content|kaggle|sandbox|testbed"
+    "|lustre|gpfs|cygdrive|content|kaggle|sandbox|testbed|secrets|backups?|storage|vol|shared"
 )
 _BOUNDARY = r"(?<![\w/\\.~)\]}<*%$-])"
 # After unspaced text, an escaped newline or a compiler flag, only a sure sign counts.
 _TIGHT = r"(?:(?<=[^\x00-\x7f])|(?<=\\[nt])|(?<= -[A-Za-z])|(?<=<)|(?<=:-)|(?<=\n-)|(?<=\A-))"
 _PATH = re.compile(
     rf"""(?P<kept>(?<![\w+.-])(?!file:|sqlite:|unix:)[A-Za-z][\w+.-]{{1,31}}://[^\s"'<>]*+"""
-    r"|\b(?:GET|HEAD|POST|PUT|PATCH|DELETE|OPTIONS|WS) /\S*+)"
+    r"|\b(?:GET|HEAD|POST|PUT|PATCH|DELETE|OPTIONS|WS) /(?!(?:home|Users)/\w+/)\S*+)"
     rf"""|(?<=["'`]){_ROOT}[^"'`\n:;|<>]{{0,512}}+(?=["'`])"""
     rf"|{_BOUNDARY}{_ROOT}{_REST}"
     rf"|(?:{_TIGHT}|(?<=://)|(?<=:///))(?:/(?:{_SYSTEM_ROOTS}|data)/|[A-Z]:\\){_REST}"
@@ -150,14 +150,17 @@ def _is_on_the_host(path: str, before: str, expected: Expected) -> bool:
 
 _BEFORE_A_PATH = re.compile(rf"{_BOUNDARY}|{_TIGHT}|(?<=file://)|(?<=file:///)")
 _METHOD = re.compile(r"\b(?:GET|HEAD|POST|PUT|PATCH|DELETE|OPTIONS|WS) \Z")
-_INSIDE = re.compile(rf"(?:[/\\]{_PLAIN}*+)?+(?=\.*+(?!{_NAME}))")
+_INSIDE = re.compile(rf"(?:/{_NAME}*+)*+(?=\.*+(?!{_NAME}))")
+_INSIDE_ON_WINDOWS = re.compile(rf"(?:[/\\]{_NAME}*+)*+(?=\.*+(?!{_NAME}))")
 _FILE_URL = re.compile(r"file:///?\Z")
 
 
 def _make_relative(text: str, folder: str) -> str:
     """The folder is looked for as it is, since it may hold what would end any other path."""
     spellings = [folder]
+    rest = _INSIDE
     if not folder.startswith("/"):
+        rest = _INSIDE_ON_WINDOWS
         spellings += [folder.replace("/", "\\"), folder.replace("/", "\\\\")]
     for spelling in spellings:
         parts = []
@@ -167,7 +170,7 @@ def _make_relative(text: str, folder: str) -> str:
             before = text[max(copied, start - 24) : start]
             if not _BEFORE_A_PATH.match(text, start) or _METHOD.search(before):
                 continue
-            if not (inside := _INSIDE.match(text, searched)):
+            if not (inside := rest.match(text, searched)):
                 continue
             searched = inside.end()
             if (relative := _relative(inside[0])) is not None:
@@ -182,6 +185,4 @@ def _relative(inside: str) -> str | None:
     """What follows a folder's name, as a relative path. None if it leads out again."""
     if ".." in inside and posixpath.normpath("." + inside.replace("\\", "/")).split("/")[0] == "..":
         return None
-    if inside == "\\":  # it escapes the quote that follows
-        return ".\\"
     return inside.lstrip("/\\") or "."

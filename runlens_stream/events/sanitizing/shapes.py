@@ -145,7 +145,7 @@ def http_schemes(text: str) -> Iterator[Span]:
         if scheme.lower() == "bearer":
             is_prose = _PROSE.fullmatch(word) and not looks_random(word) and _is_worded(match)
         else:
-            is_prose = len(word) < 8 or (is_plain(word) and not _is_user_and_password(word))
+            is_prose = (len(word) < 8 or is_plain(word)) and not _is_user_and_password(word)
         if not is_prose and not is_placeholder(word):
             yield match.span(2)
 

@@ -39,6 +39,7 @@ _CALL = re.compile(
         (?:[(\[<](?=[^\n]{0,200}?[)\]>]|[^\n]{0,200}?[,(\[{]\r?\n|\r?\n|\Z)|\{(?=[\s}A-Z]))""",
     re.VERBOSE,
 )
+_BRACKETS_IN_A_WORD = re.compile(r"[A-Za-z\d]+(?:[\[<][^\"']*|\([^\"']*[^);])")
 _IDENTIFIER = re.compile(r"[&*!(\[{]{0,2}[A-Za-z_]\w*+(?:(?:\??\.|::|->)[A-Za-z_]\w*+)*+[!?:.]?")
 _TYPE = re.compile(
     r"""(?:[&*\[\]]|'\w+\ |mut\ )*(?:\w+(?:\.|::))*
@@ -65,6 +66,7 @@ _VERDICTS = word_set(
     " done sent include omit same-origin write read await new lambda function typeof"
 )
 _ERROR_CODE = re.compile(r"[A-Z]{1,8}\d{1,5}:?")
+_SCHEME = re.compile(r"[A-Za-z][\w-]* (\S+)")
 _SENTENCE = re.compile(r"[A-Za-z`(-]+(?:'[a-z]+)?[,:.]? [^\n]*?[A-Za-z]{2}")
 
 
@@ -89,16 +91,22 @@ def find(text: str, start: int, name: Name, place: Place) -> Span | None:
     is_json = place.tie.lstrip("\\").startswith(('":', "':"))
     word_pattern = _JSON_SCALAR if is_json else _WORD
     word = word_pattern.match(near)
-    if not word or _stands_in(near, name) or _is_call(near):
+    if not word or _stands_in(near, name) or _is_call(near, word[0], place):
         return None
     value = _without_closers(word[0])
-    if not _is_secret(value, near[len(value) :], name, place):
+    if not _has_scheme(near, name) and not _is_secret(value, near[len(value) :], name, place):
         return None
     whole = (_extent(name, place, near) or word_pattern).match(text, start)
     if not whole:
         return None
     is_in_brackets = any(bracket in place.before for bracket in "([{")
     return start, start + len(_without_closers(whole[0]) if is_in_brackets else whole[0].rstrip())
+
+
+def _has_scheme(near: str, name: Name) -> bool:
+    """Authorization: ApiKey …"""
+    header = _SCHEME.match(near)
+    return name.word == "authorization" and header is not None and looks_random(header[1])
 
 
 def _stands_in(near: str, name: Name) -> bool:
@@ -108,7 +116,12 @@ def _stands_in(near: str, name: Name) -> bool:
     return not (name.word == "cookie" and near.startswith(f"{REDACTED}; "))
 
 
-def _is_call(near: str) -> bool:
+def _is_call(near: str, word: str, place: Place) -> bool:
+    is_setting = (
+        place.tie == "=" and place.before[-2:] not in ("  ", ", ") and "(" not in place.before
+    )
+    if is_setting and _BRACKETS_IN_A_WORD.fullmatch(word):  # PASSWORD=ab[1]c
+        return False
     call = _CALL.match(near)
     return call is not None and not looks_random(call["callee"]) and call["callee"][-1] != "!"
 

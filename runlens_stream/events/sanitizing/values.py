@@ -44,6 +44,8 @@ _DEFAULT = re.compile(r":-[^}]|:=[^}]")
 def looks_random(text: str) -> bool:
     """Whether some stretch was made by a machine: too little of it can be read as words."""
     text = text[:NEAR]
+    if _UUID.search(text):
+        return True
     runs = _LONG_RUN.findall(text)
     if _BASE64.fullmatch(text):
         runs.append("".join(_RUN.findall(text)))
@@ -60,7 +62,7 @@ def _is_readable(run: str) -> bool:
     is_numbered = len(numbers) == 1 and sum(len(word) > 2 for word in words) > 1
     length = len(run) - len(numbers[0]) if is_numbered else len(run)
     # These twelve are four in five of the letters in English, and under half of those by chance.
-    is_english = sum(map(letters.count, "etaoinsrlcdu")) >= 0.62 * len(letters)
+    is_english = sum(map(letters.count, "etaoinsrlcdu")) >= 0.6 * len(letters)
     return (
         (len(run) < 16 or (is_english and len(numbers) < 2))
         and len(letters) >= 0.8 * length
@@ -106,4 +108,6 @@ def is_secret(name: Name, value: str) -> bool:
         return False
     if name.telling is Telling.LIKELY:
         return not is_plain(value)
-    return looks_random(value) and "." not in value[-5:] and not _UUID.search(value[:128])
+    is_id = name.word != "key" and _UUID.search(value[:NEAR])
+    is_file = "." in value[-5:]
+    return looks_random(value) and not is_id and not is_file
