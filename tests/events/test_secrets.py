@@ -108,6 +108,8 @@ UPDATE users SET password='§' WHERE id = 1
 INSERT INTO users (name, password) VALUES ('me', '§'), ('you', '§');
 <db:Password>§</db:Password>
 <password encrypted="false">§</password>
+<wsse:Password Type="text">§</wsse:Password>
+error: bad token=§
 <apiKey><![CDATA[§]]></apiKey>
 <password>¶  §¶</password>
 <add key="ApiKey" value="§" />

@@ -138,7 +138,7 @@ def _assigned(mention: Mention, tie: re.Match[str]) -> Found:
     if text.startswith(("'", '"'), start) and not closing and _is_end_of_string(mention, start):
         return []
     name = mention.name
-    if name.word == "token" and unquoted.is_complaint(mention.before):
+    if name.word == "token" and tie[0] == ": " and unquoted.is_complaint(mention.before):
         name = mention.at_most(Telling.LIKELY)  # Unexpected token: 'else'
     if (spans := quoted(text, start, name)) is not None:
         return spans
@@ -165,6 +165,8 @@ def _is_end_of_string(mention: Mention, start: int) -> bool:
 
 def _typed(mention: Mention, tie: re.Match[str]) -> Found:
     kind = tie["type"]
+    if mention.before.rfind("<") > mention.before.rfind(">") and tie[0].startswith(" "):
+        return None  # an attribute of the element
     if kind != REDACTED and not unquoted.is_type(kind.strip('"')):
         return None
     return _assigned(mention, tie) or []
@@ -296,7 +298,8 @@ def _nearby(mention: Mention, tie: re.Match[str]) -> Found:
         value = word["value"]
         position = word.end()
         is_code = text.startswith(("(", ":"), position) or "=" in value.rstrip("=")
-        if len(value) >= 12 and looks_random(value):
+        is_listed = is_faint and word[0].startswith((",", "|"))
+        if len(value) >= 12 and looks_random(value) and not is_listed:
             is_file = value.startswith("/") or "." in value[-5:]
             is_alone = text[position : position + 1] in "\r\n`*"
             if is_code or is_file or (word["below"] and not is_alone):

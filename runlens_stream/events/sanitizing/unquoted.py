@@ -45,7 +45,7 @@ _TYPE = re.compile(
     r"""(?:[&*\[\]]|'\w+\ |mut\ )*(?:\w+(?:\.|::))*
         (?:str|string|bytes?|int|bool|boolean|float|number|any|object|dict|list|tuple|unknown
           |char|text|varchar|[iuf]\d\d?|String|Any|Optional|Final|Text|Bytes
-          |[A-Za-z]*(?:Str|String|Token|Type|Credentials?|Cookies?|[a-z]Secret|Key|Jar|Provider)
+          |[A-Za-z\d]*(?:Str|String|Token|Type|Credentials?|Cookies?|[a-z]Secret|Key|Jar|Provider)
           |[A-Za-z]+[\[<].*)(?![\w@#$%^&!-])""",
     re.VERBOSE,
 )

@@ -217,9 +217,12 @@ async def test_the_largest_event_arrives_whole_in_a_message_of_1_mib(bus, url):
                 break
             except LimitExceededError:
                 data["rest"] = data["rest"][32:]
-        message = await soon(socket.recv())
-        assert len(message) <= 1024 * 1024
-        assert json.loads(message)["events"][0]["data"] == data
+        events = []
+        while not events:  # heartbeats may come first
+            message = await soon(socket.recv())
+            assert len(message) <= 1024 * 1024
+            events = json.loads(message)["events"]
+        assert events[0]["data"] == data
 
 
 async def test_a_disconnect_frees_its_place_and_is_no_error(bus, url, listen):
