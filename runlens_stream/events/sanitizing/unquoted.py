@@ -19,7 +19,8 @@ _CLOSING_QUOTE = r"""\\?["'`](?:[\s,;)\]}>]|\Z)"""
 _NEXT_FIELD = r"[&,;][\w. -]{1,64}=|&amp;|[,;](?:\s|\Z|[\"'])|\\n|</"
 _WORD = re.compile(
     rf"""(?:(?i:bearer|basic|token)[ \t]++(?!(?:or|if|and)\b|[^\w$]))?
-        (?:\{{[^{{}}\s]{{1,128}}\}}|(?!{_CLOSING_QUOTE}|{_NEXT_FIELD})[^\s，。；、）])++""",  # noqa: RUF001
+        (?:[\w=?.:/+-]++|\{{[^{{}}\s]{{1,128}}\}}
+          |(?!{_CLOSING_QUOTE}|{_NEXT_FIELD})[^\s，。；、）])++""",  # noqa: RUF001
     re.VERBOSE,
 )
 _JSON_SCALAR = re.compile(r"\[REDACTED\]|[^\s,}\]]++")
