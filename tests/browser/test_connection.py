@@ -6,16 +6,9 @@ from starlette.responses import Response
 from starlette.routing import Mount
 
 from runlens_stream import Settings, create_app
-from tests.browser.steps import (
-    button,
-    expect_connection,
-    expect_rows,
-    failed_run,
-    open_events,
-    row,
-    send,
-)
+from tests.browser.steps import button, expect_connection, expect_rows, open_events, row
 from tests.support.clients import http_client
+from tests.support.events import failed_run, send
 from tests.support.logs import append, lines, notes
 from tests.support.receiver import receiving
 from tests.support.servers import ServerProcess, serving_app

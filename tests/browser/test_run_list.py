@@ -3,8 +3,9 @@ import time
 
 from playwright.async_api import expect
 
-from tests.browser.steps import button, failed_run, send, step
+from tests.browser.steps import button
 from tests.support.clients import http_client
+from tests.support.events import failed_run, send, step
 from tests.support.logs import append, lines
 from tests.support.servers import serving
 

@@ -8,13 +8,11 @@ from tests.browser.steps import (
     button,
     expect_connection,
     expect_rows,
-    failed_run,
     open_events,
     row,
     rows,
-    send,
-    step,
 )
+from tests.support.events import failed_run, send, step
 from tests.support.logs import FAILURE, append, line, lines, log_path, notes
 from tests.support.waiting import numbers
 

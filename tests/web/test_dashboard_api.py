@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.browser.steps import failed_run, send, step
+from tests.support.events import failed_run, send, step
 from tests.support.logs import FAILURE, append, lines, notes
 
 
