@@ -4,11 +4,14 @@ import hmac
 import math
 import secrets
 import time
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from runlens_stream.settings.model import Settings
 from runlens_stream.stores.base import StateStore
 from runlens_stream.web.errors import UnauthorizedError
+
+if TYPE_CHECKING:
+    from jwt import PyJWK
 
 COOKIE = "runlens_session"
 
@@ -61,10 +64,13 @@ class Credentials:
             raise UnauthorizedError(f"the {kind} is not valid") from None
         return Grant("all" if kind == "cookie" else "ticket", claims["run"], claims["exp"])
 
-    async def _signing_key(self) -> bytes:
+    async def _signing_key(self) -> "PyJWK":
+        from jwt import PyJWK
+        from jwt.utils import base64url_encode
+
         # A new token revokes everything; the stored half keeps a ticket from giving the token away.
         if not self._key:
             stored = await self._state.setdefault("access", "key", secrets.token_hex(32))
             token = self._tokens[0][0] if self._tokens else b""
             self._key = hmac.digest(stored.encode(), token, "sha256")
-        return self._key
+        return PyJWK({"kty": "oct", "k": base64url_encode(self._key).decode()}, "HS256")
