@@ -74,7 +74,8 @@ class Destination:
             "webhook-timestamp": str(int(now.timestamp())),
         }
         if self._signer:
-            headers["webhook-signature"] = self._signer.sign(alert_id, now, body)
+            # As text: given bytes, older releases sign their repr.
+            headers["webhook-signature"] = self._signer.sign(alert_id, now, body.decode())
         async with self._http.stream("POST", url, content=body, headers=headers) as reply:
             length = reply.headers.get("content-length", "0" if reply.status_code == 204 else "")
             if length.isdecimal() and len(length) < 9 and int(length) < _DRAINED_REPLY_BYTES:
