@@ -22,6 +22,22 @@ bench: .venv/installed
 soak: .venv/installed
 	.venv/bin/python -m tests.soak $(ARGS)
 
+.PHONY: test-core test-lowest check-frameworks
+
+test-core: .venv-uv/installed
+	.ci/test-core $(PYTHON) tested $(ARGS)
+
+test-lowest: .venv-uv/installed
+	.ci/test-core $(PYTHON) lowest $(ARGS)
+
+check-frameworks: .venv-uv/installed
+	.ci/check-frameworks $(PYTHON) $(ARGS)
+
+.venv-uv/installed: requirements-dev.txt
+	$(PYTHON) -m venv .venv-uv
+	.venv-uv/bin/pip install --quiet --disable-pip-version-check -c requirements-dev.txt uv
+	touch $@
+
 .venv-demo/installed: pyproject.toml requirements.txt
 	$(PYTHON) -m venv .venv-demo
 	.venv-demo/bin/pip install --quiet --disable-pip-version-check -c requirements.txt -e .
