@@ -3,17 +3,15 @@
 import asyncio
 from collections.abc import Iterator
 
-from prometheus_client import (
-    CONTENT_TYPE_PLAIN_0_0_4,
-    CollectorRegistry,
-    ProcessCollector,
-    generate_latest,
-)
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 from starlette.responses import Response
 
 from runlens_stream.bus.event_bus import EventBus
+
+# What `generate_latest` writes. The library has no name for it that all releases share.
+_TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"
 
 
 class _BusCollector(Collector):
@@ -42,4 +40,4 @@ def metrics_response(bus: EventBus) -> Response:
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
     registry.register(_BusCollector(bus))
-    return Response(generate_latest(registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+    return Response(generate_latest(registry), media_type=_TEXT_FORMAT)
