@@ -5,7 +5,8 @@ import json
 from playwright.async_api import expect
 
 from runlens_stream import Settings, create_app
-from tests.browser.steps import button, expect_connection, expect_rows, failed_run, row, send
+from tests.browser.steps import button, expect_connection, expect_rows, row
+from tests.support.events import failed_run, send
 from tests.support.servers import serving_app
 from tests.support.waiting import eventually
 
