@@ -113,12 +113,15 @@ async def test_a_tailing_bus_that_starts_while_publishing_repeats_nothing(root):
 
 
 async def test_an_unreadable_run_is_logged_once_and_hides_no_other(api, root, caplog):
+    async def listed():
+        return [run["run_id"] for run in (await api.get("/api/runs")).json()["runs"]]
+
     append(root, line(1))
     (root / "broken").mkdir()
     (root / "broken/events.jsonl.gz").write_bytes(b"not gzip")
     for _ in range(3):
         assert "not a whole gzip file" in (await api.get("/api/runs/broken/events")).text
-    assert [run["run_id"] for run in (await api.get("/api/runs")).json()["runs"]] == ["run"]
+    assert await eventually(listed) == ["run"]
     assert caplog.text.count("cannot read run") == 1
 
 
