@@ -98,11 +98,16 @@ class Writer:
         self.outbox.due.put(None)
         # An async agent's own loop stands aside meanwhile, which asyncio has no public way for.
         agents_loop = asyncio._get_running_loop()
+        agents_task = asyncio.current_task() if agents_loop else None
+        if agents_task:  # from Python 3.14 a thread has one current task, whatever the loop
+            asyncio._leave_task(agents_task.get_loop(), agents_task)
         asyncio._set_running_loop(None)
         try:
             self._run()
         finally:
             asyncio._set_running_loop(agents_loop)
+            if agents_task:
+                asyncio._enter_task(agents_task.get_loop(), agents_task)
 
     def _run(self) -> None:
         try:
