@@ -21,7 +21,7 @@ from runlens_stream.errors import (
     storage_errors,
 )
 from runlens_stream.events.entries import START, records_in
-from runlens_stream.events.limits import KIB
+from runlens_stream.events.limits import MIB
 from runlens_stream.explain.derived import STAMP, DerivedFiles, Stamp
 from runlens_stream.explain.documents import our_manifest
 from runlens_stream.stores.base import Change, EventStore
@@ -30,7 +30,7 @@ from runlens_stream.stores.local.store import LocalEventStore
 from runlens_stream.stores.reading import find_run, read_range
 
 _ENDING = re.compile(rb'"run\.(?:completed|failed)"')
-_TAIL_BYTES = 640 * KIB  # holds the largest event
+_TAIL_BYTES = MIB  # holds the largest event
 _OTHERS_GRACE_SECONDS = 2
 
 

@@ -122,7 +122,7 @@ class EventBus:
 
         `lenient` applies the rules for reading a log instead of those for publishing.
         """
-        drafts = self.draft(run_id, events, None if lenient else self.limits)
+        drafts = self.draft(run_id, events, None if lenient else self.limits, may_shrink=False)
         return await self.publish_drafts(run_id, drafts)
 
     async def publish_drafts(
@@ -133,13 +133,27 @@ class EventBus:
             return []
         return await self.store.append(run_id, drafts)
 
-    def draft(self, run_id: str, events: Iterable[object], limits: Limits | None) -> list[Draft]:
-        """The first half of publishing: check and sanitize. Any thread may call this."""
+    def draft(
+        self,
+        run_id: str,
+        events: Iterable[object],
+        limits: Limits | None,
+        *,
+        workspace: str | None = None,
+        may_shrink: bool = True,
+    ) -> list[Draft]:
+        """The first half of publishing: check and sanitize. Any thread may call this.
+
+        The arguments are those of `draft_event`.
+        """
         run_dir = self._run_dir(run_id)
         drafts: list[Draft] = []
         try:
             for fields in events:
-                drafts.append(draft_event(fields, run_id, run_dir, limits))  # noqa: PERF401
+                draft = draft_event(
+                    fields, run_id, run_dir, limits, workspace, may_shrink=may_shrink
+                )
+                drafts.append(draft)
         except (InvalidEventError, LimitExceededError) as error:
             error.details["index"] = len(drafts)
             raise

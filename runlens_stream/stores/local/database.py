@@ -70,11 +70,17 @@ class Database:
         await self.run(lambda db: db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall())
 
     async def close(self) -> None:
-        if self._connection:
-            await self.run(sqlite3.Connection.close)
+        if self._loop:  # in the thread, after any call that may still be opening the file
+            await self._worker.run(self._close_blocking)
         self._closed = True
-        self._connection = None
         self._worker.close()
+
+    def _close_blocking(self) -> None:
+        with self._lock:
+            self._closed = True
+            if self._connection:
+                self._connection.close()
+                self._connection = None
 
     def _run_or_empty(self, work: Callable[[sqlite3.Connection], Result]) -> Result:
         try:
