@@ -60,15 +60,18 @@ async def test_forward_sends_only_what_the_release_had_not(release, local_root, 
     answers = read_answers(release / "local")
     move_forward_cursor(local_root, answers["forwarded"]["url"], url)
 
+    unsent = 0
+    for run_id, run in answers["runs"].items():
+        sent = answers["forwarded"]["through"].get(run_id, 0)
+        await api.post(f"/api/runs/{run_id}/events?lenient=true", json=run["events"][:sent])
+        unsent += len(run["events"]) - sent
+
     command = ("forward", "--once", "--root", local_root, "--to", url)
     result = await asyncio.to_thread(run_command, *command)
-    assert result.returncode == 0, result.stderr
-
-    # This destination began empty, so it would keep whatever was sent again.
-    for run_id, sent in answers["forwarded"]["through"].items():
-        arrived = (await api.get(f"/api/runs/{run_id}/events")).json().get("events", [])
-        unsent = answers["runs"][run_id]["events"][sent:]
-        assert [e["event_id"] for e in arrived] == [e["event_id"] for e in unsent], run_id
+    assert (result.returncode, result.stdout) == (0, f"Forwarded {unsent} events.\n"), result.stderr
+    for run_id, run in answers["runs"].items():
+        arrived = (await api.get(f"/api/runs/{run_id}/events")).json()["events"]
+        assert [e["event_id"] for e in arrived] == [e["event_id"] for e in run["events"]], run_id
 
 
 async def test_a_released_run_that_names_its_own_folder_opens_under_another_root(
