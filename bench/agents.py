@@ -34,7 +34,7 @@ def emitting():
             assert run.flush()
             recorder_for(root, None).close()
         note = f"99th percentile {number(percentile(took, 0.99))} µs"
-        figure(f"an emit, {name}", statistics.median(took), "µs", ("<", 50), note)
+        figure(f"an emit, {name}", statistics.median(took), "µs", ("<", 100), note)
 
 
 def importing():

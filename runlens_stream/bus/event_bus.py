@@ -12,6 +12,7 @@ from runlens_stream._support.tasks import Tasks
 from runlens_stream.bus.derived_files import Finalizer
 from runlens_stream.bus.observer_errors import ObserverErrors
 from runlens_stream.bus.observers import Callback, Observer
+from runlens_stream.bus.salvage import Salvager
 from runlens_stream.bus.streams.batch import Notice
 from runlens_stream.bus.streams.hub import Hub
 from runlens_stream.bus.streams.subscription import StreamRequest
@@ -61,6 +62,7 @@ class EventBus:
         self.background = Tasks()  # cancelled when the bus closes
         self.consumers: set[str] = set()  # made on this bus, and perhaps not yet stored
         self.finalizer = Finalizer(store, self.observer_errors)
+        self.salvager = Salvager(store, self.publish_drafts, self.observer_errors)
         self._tail = tail
         self._observer_timeout = observer_timeout
         self._observers: tuple[Observer, ...] = ()
@@ -73,17 +75,19 @@ class EventBus:
         self.start()
         if self._tail:
             await self.store.watch()
+        await self.salvager.catch_up()
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
     def start(self) -> None:
-        """Take up the derived files that a crash or another process leaves undone.
+        """Take up the events and derived files that a crash or another process leaves undone.
 
         `async with` does this. Everything else works without it.
         """
         self.finalizer.start()
+        self.salvager.start()
 
     async def publish(
         self,
@@ -235,6 +239,7 @@ class EventBus:
                 self.observer_errors.record("drain", error)
         finally:
             await self.background.cancel()
+            await self.salvager.close()
             await self.finalizer.close()
             await self.streams.close()
             await self.store.close()

@@ -31,6 +31,11 @@ class LocalReader:
         self._bus = EventBus(self._store)
         self._workers = Workers("runlens-reader", limit=1)
 
+    async def open(self) -> None:
+        """With no server, nobody else stores what a killed agent leaves."""
+        await self._bus.salvager.catch_up()
+        self._bus.salvager.start()
+
     async def close(self) -> None:
         await self._bus.close()
 
@@ -122,6 +127,8 @@ def with_reader(settings: Settings, work: Callable[[Reader], Awaitable[Result]])
     async def run() -> Result:
         reader = RemoteReader(settings.url, settings) if settings.url else LocalReader(settings)
         try:
+            if isinstance(reader, LocalReader):
+                await reader.open()
             return await work(reader)
         finally:
             await reader.close()

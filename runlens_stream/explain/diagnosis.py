@@ -8,7 +8,13 @@ from runlens_stream._support.durations import format_duration
 from runlens_stream.explain import findings
 from runlens_stream.explain.calls import Call, seconds_between, text_of
 from runlens_stream.explain.facts import Facts
-from runlens_stream.explain.failures import Stage, because, describe_failure
+from runlens_stream.explain.failures import (
+    PROCESS_GONE,
+    TERMINATED,
+    Stage,
+    because,
+    describe_failure,
+)
 from runlens_stream.explain.findings import Finding, count, finding
 from runlens_stream.explain.metrics import Fields
 from runlens_stream.explain.recoveries import Failure
@@ -115,7 +121,21 @@ def _while_live(facts: Facts, last: Fields, stalled: bool, silent_seconds: float
     return _Verdict(stage if stalled else None, summary, lead, waiting=waiting)
 
 
+def _after_death(facts: Facts, ending: Fields) -> _Verdict:
+    """Neither an open call nor an earlier failure is to blame."""
+    said = because(text_of(ending["data"], ("error_message", "error_code")))
+    text = f"The cause{said}."
+    sequences = [ending["sequence"]]
+    if innermost := _innermost_open(facts):
+        call, _, what = innermost
+        text += f" It was waiting on {what}."
+        sequences.insert(0, call.start_sequence)
+    return _Verdict("unknown", f"The run failed{said}.", finding(text, sequences, "cause"))
+
+
 def _after_failure(facts: Facts, ending: Fields) -> _Verdict:
+    if ending["data"].get("error_code") in (PROCESS_GONE, TERMINATED):
+        return _after_death(facts, ending)
     # What the agent got past, by a retry or by other work, did not end the run.
     since = max(facts.progress, facts.validating_since or 0)
     suspects = (

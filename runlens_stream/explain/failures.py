@@ -7,6 +7,10 @@ Stage = Literal["skill", "model", "permission", "tool", "hook", "recovery", "val
 SUBJECT_KEYS = ("tool_name", "hook_name", "path", "skill_name")
 REASON_KEYS = ("error_message", "reason", "error_code")
 
+# The `error_code` of a run that ended with its process, whatever it was doing.
+PROCESS_GONE = "process_gone"
+TERMINATED = "SIGTERM"
+
 _FAILURE_ENDINGS = ("failed", "blocked", "denied", "rejected")
 
 

@@ -11,6 +11,9 @@ from runlens_stream.explain.usage import token_counts
 
 Outcome = Literal["running", "completed", "failed"]
 
+WAITING = "waiting_for_approval"
+"""The state of a run that waits for a person."""
+
 _OUTCOMES: dict[str, Outcome] = {
     "run.started": "running",
     "run.completed": "completed",

@@ -11,8 +11,9 @@ from runlens_stream.errors import RunLensError
 from runlens_stream.events.entries import START
 from runlens_stream.events.model import check_run_id
 from runlens_stream.explain.calls import Call, CallTree
+from runlens_stream.explain.summary import WAITING
 from runlens_stream.integrations.steps import ContentPolicy, Step, StepError, new_event_id
-from runlens_stream.integrations.timeline import WAITING, Event, Timeline
+from runlens_stream.integrations.timeline import Event, Timeline
 from runlens_stream.stores.reading import read_records
 
 SOURCE = "claude-code"

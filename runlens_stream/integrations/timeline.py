@@ -4,11 +4,11 @@ from collections import deque
 from dataclasses import replace
 from typing import Any
 
+from runlens_stream.explain.summary import WAITING
 from runlens_stream.integrations.steps import Step, StepError
 
 Event = dict[str, Any]
 
-WAITING = "waiting_for_approval"
 _REMEMBERED_OFFERS = 256
 
 

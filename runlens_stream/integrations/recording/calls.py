@@ -3,6 +3,7 @@
 import itertools
 import os
 import re
+import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -10,6 +11,7 @@ from contextvars import ContextVar
 
 from runlens_stream.events.sanitize import sanitize_text
 from runlens_stream.integrations.recording.recorder import Recorder
+from runlens_stream.integrations.recording.termination import sigterm, termination_error
 from runlens_stream.integrations.steps import SHOWN, Step, StepError, is_repeat
 from runlens_stream.integrations.timeline import Event, Timeline
 
@@ -28,6 +30,9 @@ class LiveRun:
         self.recorder = recorder
         self.run_id = run_id
         self.timeline = Timeline(source)
+
+    def begin(self, step: Step) -> None:
+        self.recorder.send(self.run_id, self.timeline.start(step), begins=True)
 
     def send(self, events: Sequence[Event]) -> None:
         self.recorder.send(self.run_id, events)
@@ -64,6 +69,7 @@ class LiveCall:
         self.is_root = self.is_shown = self.is_closed = False
         self._begin_run = begin_run
         self._last_agent_failure: StepError | None = None
+        self._error_at_start = id(sys.exception())  # one that is being cleaned up after
         self._lock = threading.RLock()
 
     def make_current(self) -> None:
@@ -103,10 +109,18 @@ class LiveCall:
                 final.call_id, final.usage = self.step.call_id, final.usage or self.step.usage
             self.step = step = final or self.step
             step.ended = step.ended or time.time()
+            if self._is_cut_by_sigterm():
+                step.failure = termination_error()
             self.open()
             self.is_closed = True
             self._write_ending()
             step.input = step.output = None
+
+    def _is_cut_by_sigterm(self) -> bool:
+        error = sys.exception()
+        if error is None or id(error) == self._error_at_start:
+            return False
+        return sigterm.has_caused(error, self.step.started)
 
     def _holder(self) -> "LiveCall | None":
         """The nearest call, from this one outwards, that has events of its own."""
@@ -126,7 +140,7 @@ class LiveCall:
                 return
         elif self._begin_run:
             self.run, self.is_root = self._begin_run(step), True
-            self.run.send(self.run.timeline.start(step))
+            self.run.begin(step)
         if self.run and step.kind in SHOWN and not (self.is_root and step.kind == "agent"):
             self.is_shown = True
             self.run.send(self.run.timeline.open(step, holder.anchor if holder else None))

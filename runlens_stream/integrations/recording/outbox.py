@@ -1,7 +1,7 @@
 """The bounded buffer between an agent's threads and the writer.
 
 Invariants:
-- An event stays here until it is on disk, or never can be.
+- An event stays here, and in the spool, until it is in its log or never can be.
 - A run has a backlog exactly while the writer has work for it, and `due` gets each backlog once.
 - When there is no room, the agent waits for as long as the disk takes anything at all. After
   STALL_SECONDS of nothing, events are dropped, and one event that counts them takes their place.
@@ -12,21 +12,19 @@ import time
 from collections.abc import Callable, Sequence
 from queue import SimpleQueue
 
+from runlens_stream.bus.salvage import first_batch
 from runlens_stream.events.limits import MIB
 from runlens_stream.integrations.timeline import Event
+from runlens_stream.stores.local.spool import Entry, Kind, Spool
 
 STALL_SECONDS = 5
 RUN_BYTES = 8 * MIB  # so that one run with an unwritable folder leaves room for the others
 TOTAL_BYTES = 64 * MIB
 _EVENT_BYTES = 512
-_BATCH = 500
-
-Item = tuple[Event, int]
-"""An event, and the size of its data."""
 
 
-def _size(items: Sequence[Item]) -> int:
-    return sum([size + _EVENT_BYTES for _, size in items])
+def _size(items: Sequence[Entry]) -> int:
+    return sum([len(item.body) + _EVENT_BYTES for item in items])
 
 
 class Backlog:
@@ -34,48 +32,65 @@ class Backlog:
 
     def __init__(self, run_id: str) -> None:
         self.run_id = run_id
-        self.items: list[Item] = []
+        self.items: list[Entry] = []
         self.size = 0
         self.settled = 0
         self.dropped = 0  # since the last of `items`
+        self.tally: Entry | None = None  # says so, should the process die
         self.progressed_at = time.monotonic()
 
 
 class Outbox:
-    """`note_drop(run_id, count)` makes the event that stands in for dropped ones."""
+    """`encode(run_id, event)` makes an entry, and `on_loss` hears how many were dropped."""
 
-    def __init__(self, note_drop: Callable[[str, int], Event]) -> None:
+    def __init__(
+        self,
+        spool: Spool,
+        encode: Callable[[str, Event], Entry],
+        on_loss: Callable[[str, str], None],
+    ) -> None:
         # Putting keeps the GIL, whereas waking an event loop would hand it to the writer.
         self.due: SimpleQueue[Backlog | None] = SimpleQueue()
-        self._note_drop = note_drop
+        self._spool = spool
+        self._encode = encode
+        self._on_loss = on_loss
         self._backlogs: dict[str, Backlog] = {}
         self._size = 0
         self._progressed_at = time.monotonic()
         self._changed = threading.Condition()
 
-    def put(self, run_id: str, items: Sequence[Item]) -> int:
+    def put(self, run_id: str, items: Sequence[Entry]) -> int:
         """Returns how many events of the run have been dropped in a row: 0 if these were taken."""
         with self._changed:
             while (progressed_at := self._full_since(run_id)) is not None:
                 if not self._wait_for_progress(progressed_at):
                     backlog = self._backlog(run_id)
-                    backlog.dropped += len(items)
+                    self._drop(backlog, len(items))
                     return backlog.dropped
             self._add(self._backlog(run_id), items)
             return 0
 
-    def take(self, backlog: Backlog) -> list[Item]:
+    def ask_to_gather(self, run_id: str) -> None:
+        """Queue an ending with no event: the writer first stores what other processes hold."""
+        with self._changed:
+            backlog = self._backlog(run_id)
+            # One that is not first has not been started on, so it serves this caller too.
+            if len(backlog.items) < 2 or backlog.items[-1].body:
+                self._queue(backlog, [Entry(Kind.ENDING, run_id)])
+
+    def take(self, backlog: Backlog) -> Sequence[Entry]:
         """The next events to write. If there are none, the backlog is over."""
         with self._changed:
             self._add(backlog, ())
             if not backlog.items:
                 self._backlogs.pop(backlog.run_id, None)
-            return backlog.items[:_BATCH]
+            return first_batch(backlog.items)
 
-    def settle(self, backlog: Backlog, items: Sequence[Item]) -> None:
+    def settle(self, backlog: Backlog, items: Sequence[Entry]) -> None:
         """Remove what `take` gave out: it is on disk, or never will be."""
         size = _size(items)
         with self._changed:
+            self._spool.remove(items)
             del backlog.items[: len(items)]
             backlog.size -= size
             self._size -= size
@@ -127,10 +142,34 @@ class Outbox:
             self._backlogs[run_id] = backlog
         return backlog
 
-    def _add(self, backlog: Backlog, items: Sequence[Item]) -> None:
+    def _drop(self, backlog: Backlog, count: int) -> None:
+        backlog.dropped += count
+        self._withdraw_tally(backlog)
+        backlog.tally = self._count_dropped(backlog)
+        backlog.tally.kind = Kind.TALLY
+        self._spool.add(backlog.tally)
+
+    def _count_dropped(self, backlog: Backlog) -> Entry:
+        data = {"count": backlog.dropped}
+        event = {"event_type": "recorder.dropped", "source": "recorder", "data": data}
+        return self._encode(backlog.run_id, event)
+
+    def _withdraw_tally(self, backlog: Backlog) -> None:
+        if backlog.tally:
+            self._spool.remove([backlog.tally])
+            backlog.tally = None
+
+    def _add(self, backlog: Backlog, items: Sequence[Entry]) -> None:
         if backlog.dropped:
-            items = [(self._note_drop(backlog.run_id, backlog.dropped), 0), *items]
+            self._on_loss(f"dropped {backlog.dropped} events in all", backlog.run_id)
+            items = [self._count_dropped(backlog), *items]
+            self._withdraw_tally(backlog)
             backlog.dropped = 0
+        for item in items:
+            self._spool.add(item)
+        self._queue(backlog, items)
+
+    def _queue(self, backlog: Backlog, items: Sequence[Entry]) -> None:
         size = _size(items)
         backlog.items += items
         backlog.size += size

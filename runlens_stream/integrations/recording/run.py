@@ -76,7 +76,7 @@ class ModelCall(Block):
 
 
 class Run(Block):
-    """Any thread or task may use it. Leaving its block waits until its events are on disk."""
+    """Any thread, task or child process may use it. Leaving its block waits for the disk."""
 
     def __init__(self, run: LiveRun, name: str | None) -> None:
         super().__init__(run, Step("agent", name))
@@ -90,6 +90,12 @@ class Run(Block):
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         await super().__aexit__(kind, error, traceback)
         await asyncio.to_thread(self.flush)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """As an argument for another process, where it adds to the same run."""
+        recorder = self._run.recorder
+        recorder.flush_own(self.run_id)
+        return _join, (self.run_id, recorder.root, recorder.url, self._plan.name, self._content)
 
     @property
     def observer_errors(self) -> list[ObserverError]:
@@ -123,7 +129,7 @@ class Run(Block):
         duration_ms: float | None = None,
         parent_event_id: str | None = None,
     ) -> str:
-        """Hand an event to the writer and return its id. Only `flush` says that it is on disk.
+        """Record an event and return its id. It now outlives the process; see `flush` for more.
 
         `data` is copied, and shortened if oversized. The parent defaults to the enclosing call.
         """
@@ -148,11 +154,22 @@ class Run(Block):
         return event_id
 
     def flush(self) -> bool:
-        """Wait until the events so far are on disk. False if any is lost or cannot be written."""
+        """Wait until the run's events so far, from any process, are in its log and synced.
+
+        False if any is lost or cannot be written.
+        """
         return self._run.recorder.flush(self.run_id)
 
     def _make_call(self) -> LiveCall:
         return LiveCall(self._step, SOURCE, None, begin_run=lambda _: self._run)
+
+
+def _join(
+    run_id: str, root: Root, url: str | None, name: str | None, content: ContentPolicy
+) -> Run:
+    run = record(run_id, root=root, url=url, name=name)
+    run._content = content  # so that equal arguments get equal digests in every process
+    return run
 
 
 def _innermost(run: LiveRun) -> LiveCall | None:

@@ -5,13 +5,16 @@ Invariants:
 - One task writes each run's backlog, so a run's events keep their order, and a run whose folder
   is stuck holds up no other.
 - Events leave the outbox only once they are stored, or never can be.
+- It starts with what dead processes left, and a run's ending waits for what other processes have
+  recorded for that run.
 - It needs no new thread to finish: some Pythons refuse one while the process exits.
 """
 
 import asyncio
 import contextlib
 import threading
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, TypeVarTuple
 
@@ -19,10 +22,11 @@ from runlens_stream._support.tasks import Tasks
 from runlens_stream._support.threads import Workers
 from runlens_stream.bus.event_bus import EventBus
 from runlens_stream.bus.observer_errors import ObserverErrors
-from runlens_stream.errors import StorageError, StoreUnavailableError
-from runlens_stream.events.codec import Draft
-from runlens_stream.integrations.recording.outbox import STALL_SECONDS, Backlog, Item, Outbox
+from runlens_stream.bus.salvage import PASSING_ERRORS
+from runlens_stream.events.model import ALL_RUNS
+from runlens_stream.integrations.recording.outbox import STALL_SECONDS, Backlog, Outbox
 from runlens_stream.integrations.timeline import Event
+from runlens_stream.stores.local.spool import Entry, Kind, Spool
 from runlens_stream.stores.local.store import LocalEventStore
 
 Result = TypeVar("Result")
@@ -30,6 +34,8 @@ Arguments = TypeVarTuple("Arguments")
 
 OBSERVER = "recorder"
 _RETRY_SECONDS = 0.25
+_SALVAGE_SECONDS = 2
+_ENDINGS = ("run.completed", "run.failed", "run.cancelled")
 
 
 class WriterThreads:
@@ -69,11 +75,14 @@ class Writer:
         self,
         root: Path,
         url: str | None,
+        spool: Spool,
         threads: WriterThreads,
         errors: ObserverErrors,
         on_loss: Callable[[Exception | str, str], None],
     ) -> None:
-        self.outbox = Outbox(self._note_drop)
+        self.outbox = Outbox(spool, self.encode, on_loss)
+        self.has_salvaged_all = True  # when last asked to gather for all runs
+        self._spool_name = spool.name
         self._bus = EventBus(LocalEventStore(root), observer_errors=errors)
         self._errors = errors
         self._url = url
@@ -82,6 +91,15 @@ class Writer:
         self._ended = threading.Event()
         if threads.are_running:
             threads.loop.submit(self._run)
+
+    def encode(self, run_id: str, event: Event) -> Entry:
+        """Check and sanitize, in the agent's thread."""
+        try:
+            (draft,) = self._bus.draft(run_id, (event,), None)
+        except RuntimeError:  # another thread changed the size of a dict in it just then
+            (draft,) = self._bus.draft(run_id, (event,), None)
+        kind = Kind.ENDING if draft.event.event_type in _ENDINGS else Kind.EVENT
+        return Entry(kind, run_id, draft.encoded)
 
     def close(self) -> None:
         """Write and forward what is left, unless the disk or the server takes nothing."""
@@ -118,9 +136,11 @@ class Writer:
         writes = Tasks()
         forwarding = Tasks()
         closing = asyncio.Event()
-        self._bus.start()
+        salvager = self._bus.salvager
+        self._bus.finalizer.start()
         if self._url is not None:
             forwarding.start(self._forward(self._url, closing))
+        await salvager.catch_up(_SALVAGE_SECONDS, newcomer=self._spool_name)
         while backlog := await self._threads.outbox.run(self.outbox.due.get):
             writes.start(self._write(backlog))
         if not self._threads.are_running:  # or `close` has waited for them already
@@ -128,6 +148,7 @@ class Writer:
                 async with asyncio.timeout(STALL_SECONDS):
                     await writes.wait()
         await writes.cancel()
+        await salvager.catch_up(_SALVAGE_SECONDS)  # such as the workers of a pool
         closing.set()
         await forwarding.wait()
         await self._bus.close(STALL_SECONDS)
@@ -141,35 +162,36 @@ class Writer:
             self._errors.record("forward", error)
 
     async def _write(self, backlog: Backlog) -> None:
+        """Every event that this process records enters its run here."""
+        run_id = backlog.run_id
         while items := self.outbox.take(backlog):
-            try:
-                await self._publish(backlog.run_id, self._draft(backlog.run_id, items))
-            except Exception as error:  # noqa: BLE001 - trying again would not help
-                self._on_loss(error, backlog.run_id)
+            if items[0].kind is Kind.ENDING:
+                await self._persist(run_id, partial(self._gather, run_id))
+            if events := [item for item in items if item.body]:
+                await self._persist(run_id, partial(self._bus.salvager.publish, run_id, events))
             self.outbox.settle(backlog, items)
 
-    def _draft(self, run_id: str, items: list[Item]) -> list[Draft]:
-        drafts: list[Draft] = []
-        for event, _ in items:
-            try:
-                drafts += self._bus.draft(run_id, (event,), None)
-            except Exception as error:  # noqa: BLE001 - one bad event does not take others along
-                self._on_loss(error, run_id)
-        return drafts
+    async def _gather(self, run_id: str) -> None:
+        salvager = self._bus.salvager
+        if run_id == ALL_RUNS:
+            self.has_salvaged_all = await salvager.catch_up(_SALVAGE_SECONDS)
+            return
+        if not await salvager.gather(run_id, self._spool_name):
+            self._on_loss("another process lost events of this run", run_id)
+        await salvager.sweep()  # so that the spools of dead children do not pile up
 
-    async def _publish(self, run_id: str, drafts: list[Draft]) -> None:
-        """Try until the disk takes them."""
+    async def _persist(self, run_id: str, work: Callable[[], Awaitable[None]]) -> None:
+        """Try until the disk takes it."""
         has_reported = False
         while True:
             try:
-                await self._bus.publish_drafts(run_id, drafts)
+                await work()
                 return
-            except (StorageError, StoreUnavailableError) as error:
+            except PASSING_ERRORS as error:
                 if not has_reported:
                     self._errors.record(OBSERVER, error, run_id)
                 has_reported = True
                 await asyncio.sleep(_RETRY_SECONDS)
-
-    def _note_drop(self, run_id: str, count: int) -> Event:
-        self._on_loss(f"dropped {count} events in all", run_id)
-        return {"event_type": "recorder.dropped", "source": OBSERVER, "data": {"count": count}}
+            except Exception as error:  # noqa: BLE001 - trying again would not help
+                self._on_loss(error, run_id)
+                return

@@ -12,6 +12,7 @@ from runlens_stream._support.cache import LruCache
 from runlens_stream._support.threads import start_daemon
 from runlens_stream.integrations.recording.calls import LiveCall, LiveRun, current_call, new_run_id
 from runlens_stream.integrations.recording.recorder import Recorder
+from runlens_stream.integrations.recording.termination import sigterm
 from runlens_stream.integrations.steps import ContentPolicy, Step, StepError
 
 # Frameworks name a call's model or id just after its start: up to about half of this.
@@ -73,6 +74,8 @@ class Tracer:
     def open_soon(self, call: LiveCall, refresh: Callable[[], Step] | None = None) -> None:
         """Open it once its details have settled, or sooner if it ends or gets a child."""
         call.refresh = refresh
+        if self.is_active and call.parent is None:  # it may begin a run, in our other thread
+            sigterm.install()
         if self._settling_process != os.getpid():  # a fork leaves the thread behind
             self._settling_process, self._unsettled = os.getpid(), SimpleQueue()
             start_daemon("runlens-watch", partial(self._settle, self._unsettled))
