@@ -114,7 +114,7 @@ class Salvager:
         """Store what other processes have recorded for the run. False if one has lost an event."""
         is_whole = True
         for spool in await self._read_all(claims=False):
-            if spool.name == own_spool:
+            if spool.name in (own_spool, self._newcomer):
                 continue
             entries = [entry for entry in spool.entries if entry.run_id == run_id]
             if any(entry.kind is Kind.LOSS for entry in entries):

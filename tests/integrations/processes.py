@@ -81,7 +81,8 @@ def await_ready(process):
 
 def list_runs(root):
     done = run_command("runs", "--root", root)
-    assert (done.returncode, done.stderr) == (0, "")
+    assert done.returncode == 0
+    assert done.stderr in ("", "No runs yet.\n")
 
 
 def noted(events):

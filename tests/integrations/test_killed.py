@@ -102,7 +102,9 @@ def test_a_rerun_comes_after_the_failure_of_the_first_try(root):
 
 
 async def test_a_server_alerts_on_a_death_and_not_before(root, receiver, tmp_path):
-    options = ("--webhook", f"{receiver.url}/hook", "--state-dir", tmp_path / "state")
+    config = tmp_path / "alerts.toml"
+    config.write_text(f'[[alerts]]\nname = "a"\non = "run.failed"\nwebhook = "{receiver.url}/hook"')
+    options = ("--config", config, "--state-dir", tmp_path / "state")
     code = "with record('run') as run:\n    count(run, 3000)\n    run.flush()\n    idle()"
     with ServerProcess(root, *options), agent(root, code) as process:
         await_ready(process)

@@ -88,6 +88,13 @@ class _Sigterm:
             before=self._block, after_in_parent=self._unblock, after_in_child=self._reset_in_child
         )
 
+    def _reset(self) -> None:
+        self.put_off: list[Callable[[], None]] = []
+        self.is_dying = False
+        self._main_thread = threading.main_thread().ident
+        self._listeners: dict[Listener, None] = {}
+        self._received_at = 0.0
+
     def listen(self, listener: Listener) -> None:
         self._listeners[listener] = None
         self.stay_in_front()
@@ -148,13 +155,6 @@ class _Sigterm:
         current = signal.getsignal(signal.SIGTERM)
         if isinstance(current, _Handler) and not self.is_dying:
             signal.signal(signal.SIGTERM, current.previous)
-
-    def _reset(self) -> None:
-        self.put_off: list[Callable[[], None]] = []
-        self.is_dying = False
-        self._main_thread = threading.main_thread().ident
-        self._listeners: dict[Listener, None] = {}
-        self._received_at = 0.0
 
     def _reset_in_child(self) -> None:
         self._reset()
