@@ -144,7 +144,6 @@ class Run(Block):
         event = {
             "event_id": event_id,
             "event_type": event_type,
-            "timestamp": time.time(),
             "source": source,
             "data": {} if data is None else data,
             "duration_ms": duration_ms,

@@ -10,6 +10,7 @@ Invariants:
   KeyboardInterrupt could leave wrong for good.
 """
 
+import _signal  # type: ignore[import-not-found]
 import contextlib
 import inspect
 import os
@@ -106,7 +107,8 @@ class _Sigterm:
 
     def stay_in_front(self) -> None:
         """Call it often: the program may set a handler of its own at any time."""
-        if self._listeners:
+        # `signal.getsignal` first tries to make the handler an enum: a sixth of an emit's time.
+        if self._listeners and type(_signal.getsignal(_signal.SIGTERM)) is not _Handler:
             self.install()
 
     def install(self) -> None:
