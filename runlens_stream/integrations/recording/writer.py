@@ -34,6 +34,7 @@ Arguments = TypeVarTuple("Arguments")
 
 OBSERVER = "recorder"
 _RETRY_SECONDS = 0.25
+_LINGER_SECONDS = 0.002
 _SALVAGE_SECONDS = 2
 _ENDINGS = ("run.completed", "run.failed", "run.cancelled")
 
@@ -170,6 +171,9 @@ class Writer:
             if events := [item for item in items if item.body]:
                 await self._persist(run_id, partial(self._bus.salvager.publish, run_id, events))
             self.outbox.settle(backlog, items)
+            if not backlog.items and items[0].kind is not Kind.ENDING:
+                # Events come in bursts, and waking this thread for each would cost the agent.
+                await asyncio.sleep(_LINGER_SECONDS)
 
     async def _gather(self, run_id: str) -> None:
         salvager = self._bus.salvager
