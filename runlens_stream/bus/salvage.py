@@ -73,6 +73,7 @@ class Salvager:
         self._salvaging = Tasks()
         self._retry_at: dict[str, float] = {}
         self._alive_at: dict[str, float] = {}
+        self._stored: set[str] = set()  # kept only for the losses that they tell of
         self._newcomer: str | None = None
 
     def start(self) -> None:
@@ -104,6 +105,7 @@ class Salvager:
         deaths = await self._thread.run(_survey_if_writable, self._folder)
         self._retry_at = {name: at for name, at in self._retry_at.items() if name in deaths}
         self._alive_at = {name: at for name, at in self._alive_at.items() if name in deaths}
+        self._stored &= deaths.keys()
         for name, is_dead in deaths.items():
             if not is_dead:
                 self._alive_at[name] = time.time()
@@ -156,20 +158,14 @@ class Salvager:
         spool = await self._thread.run(partial(read_spool, path, claims=True))
         if spool is None or not spool.is_dead:
             return
-        runs: dict[str, list[Entry]] = {}
-        for entry in spool.entries:
-            runs.setdefault(entry.run_id, []).append(entry)
         others = []
         if any(entry.kind in (Kind.CLAIM, Kind.LOSS) for entry in spool.entries):
             others = await self._read_all(claims=True)
-        # Side by side, so that a run whose folder is stuck holds up no other.
-        are_done = await asyncio.gather(
-            *(self._salvage_run(spool, run_id, entries, others) for run_id, entries in runs.items())
-        )
-        if not all(are_done):
+        if spool.name not in self._stored and not await self._salvage_runs(spool, others):
             self._retry_at[spool.name] = time.monotonic() + _RETRY_SECONDS
             return
         self._retry_at.pop(spool.name, None)
+        self._stored.add(spool.name)
         losses = [entry for entry in spool.entries if entry.kind is Kind.LOSS]
         if any(self._goes_on(loss.run_id, others) for loss in losses):
             return  # that run's process has yet to learn of it
@@ -179,6 +175,16 @@ class Salvager:
         except StorageError as error:
             self._errors.record(OBSERVER, error)
             self._retry_at[spool.name] = time.monotonic() + _RETRY_SECONDS
+
+    async def _salvage_runs(self, spool: Found, others: list[Found]) -> bool:
+        runs: dict[str, list[Entry]] = {}
+        for entry in spool.entries:
+            runs.setdefault(entry.run_id, []).append(entry)
+        # Side by side, so that a run whose folder is stuck holds up no other.
+        are_done = await asyncio.gather(
+            *(self._salvage_run(spool, run_id, entries, others) for run_id, entries in runs.items())
+        )
+        return all(are_done)
 
     async def _salvage_run(
         self, spool: Found, run_id: str, entries: list[Entry], others: list[Found]

@@ -101,16 +101,21 @@ def test_a_rerun_comes_after_the_failure_of_the_first_try(root):
     assert spools(root) == []
 
 
-async def test_a_server_alerts_on_a_death_and_not_before(root, receiver, tmp_path):
+@pytest.mark.parametrize("is_down", [False, True])
+async def test_a_server_alerts_on_a_death_and_not_before(root, receiver, tmp_path, is_down):
     config = tmp_path / "alerts.toml"
     config.write_text(f'[[alerts]]\nname = "a"\non = "run.failed"\nwebhook = "{receiver.url}/hook"')
     options = ("--config", config, "--state-dir", tmp_path / "state")
     code = "with record('run') as run:\n    count(run, 3000)\n    run.flush()\n    idle()"
-    with ServerProcess(root, *options), agent(root, code) as process:
+    with ServerProcess(root, *options) as server, agent(root, code) as process:
         await_ready(process)
         list_runs(root)
         assert types(stored(root))[-1] == "note"
+        if is_down:
+            server.stop()
         process.kill()
+        if is_down:
+            server.start()
         (alert,) = await receiver.bodies(1)
     assert GONE["error_message"] in json.dumps(alert)
     assert_whole_and_failed(stored(root))
