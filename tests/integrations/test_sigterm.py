@@ -195,3 +195,20 @@ def test_a_run_in_another_thread_loses_nothing(root):
     assert terminated(root, code) == (-signal.SIGTERM, "")
     list_runs(root)
     assert (noted(stored(root)), stored(root)[-1]["data"]) == (numbers(1, 3000), GONE)
+
+
+def test_another_signals_handler_may_record_and_flush_inside_our_locks(root):
+    code = """
+        from runlens_stream.stores.local.spool import Spool
+        place = Spool._place
+        def interrupted(spool, entry):
+            place(spool, entry)
+            if b'"note"' in entry.body:
+                signal.raise_signal(signal.SIGHUP)
+        with record("run") as run:
+            signal.signal(signal.SIGHUP, lambda *_: print(run.emit("hup") and run.flush()))
+            Spool._place = interrupted
+            run.emit("note")
+    """
+    assert run_agent(root, code) == (0, "True\n")
+    assert sorted(types(stored(root))[2:]) == ["hup", "note", "run.completed"]

@@ -57,7 +57,8 @@ class Outbox:
         self._backlogs: dict[str, Backlog] = {}
         self._size = 0
         self._progressed_at = time.monotonic()
-        self._changed = threading.Condition()
+        # One lock for both, so that a signal handler that waits here lets go of the spool too.
+        self._changed = threading.Condition(spool.lock)
 
     def put(self, run_id: str, items: Sequence[Entry]) -> int:
         """Returns how many events of the run have been dropped in a row: 0 if these were taken."""

@@ -105,14 +105,14 @@ class Spool:
         self._end = 0
         self._has_room = False
         self._signal = 0
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
         self._job: threading.Event | None = None  # the work on the file that is under way
         self._patient_until = 0.0
         self._failed_at: float | None = None
 
     def add(self, entry: Entry) -> None:
         """The entry is safe from this process's death once `wait` has returned."""
-        with self._lock:
+        with self.lock:
             self._entries[entry] = None
             if self._has_room:
                 self._place(entry)
@@ -120,7 +120,7 @@ class Spool:
                 self._start(self._renew)
 
     def remove(self, entries: Iterable[Entry]) -> None:
-        with self._lock:
+        with self.lock:
             for entry in entries:
                 self._entries.pop(entry, None)
                 if self._file and entry.place:
@@ -131,7 +131,7 @@ class Spool:
             self._set(_START, first.start if first else self._end)
 
     def note_signal(self, number: int) -> None:
-        with self._lock:
+        with self.lock:
             self._signal = number
             self._set(_SIGNAL, number)
 
@@ -143,7 +143,7 @@ class Spool:
     def close(self) -> None:
         """Delete the file, unless it has entries. Another entry makes a new one."""
         self.wait()
-        with self._lock:
+        with self.lock:
             if self._file and not (self._entries or self._job):
                 self._has_room = False
                 self._start(self._delete)
@@ -188,7 +188,7 @@ class Spool:
                 if self._failed_at is None:
                     self._on_error(f"a kill would lose events: no spool, since {error.strerror}")
                 self._failed_at = time.monotonic()
-            with self._lock:
+            with self.lock:
                 self._job = None
                 if self._entries and not (self._has_room or self._failed_at):
                     self._start(self._renew)
@@ -200,19 +200,19 @@ class Spool:
             perform()
 
     def _renew(self) -> None:
-        with self._lock:
+        with self.lock:
             used = sum([len(entry.encode()) for entry in self._entries])
         self._path.parent.mkdir(parents=True, exist_ok=True)
         unnamed = self._path.with_name(os.urandom(12).hex() + _UNNAMED_SUFFIX)
         new = _File(unnamed, 2 * used + _SPARE_BYTES)
-        with self._lock:
+        with self.lock:
             old = self._file
             self._move_to(new)
         try:
             os.replace(unnamed, self._path)
         except OSError:
             # The old file stays locked, or this process would pass for dead.
-            with self._lock:
+            with self.lock:
                 self._forget_places()
                 self._file = old
                 self._end = _HEADER.size
@@ -239,7 +239,7 @@ class Spool:
 
     def _delete(self) -> None:
         self._path.unlink(missing_ok=True)
-        with self._lock:
+        with self.lock:
             file = self._file
             self._file = None
         if file:
