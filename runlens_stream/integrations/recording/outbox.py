@@ -168,7 +168,8 @@ class Outbox:
             backlog.dropped = 0
         for item in items:
             self._spool.add(item)
-        self._queue(backlog, items)
+        # Looked up again: a signal handler that flushed meanwhile has ended the backlog.
+        self._queue(self._backlog(backlog.run_id), items)
 
     def _queue(self, backlog: Backlog, items: Sequence[Entry]) -> None:
         size = _size(items)
