@@ -27,11 +27,13 @@ from runlens_stream.events.model import ObservabilityEvent
 from runlens_stream.explain.failures import PROCESS_GONE
 from runlens_stream.explain.summary import WAITING
 from runlens_stream.stores.base import EventStore, RunInfo
+from runlens_stream.stores.local.layout import add_label
 from runlens_stream.stores.local.spool import (
     SPOOL_FOLDER,
     Entry,
     Found,
     Kind,
+    label_of,
     read_spool,
     read_spools,
     survey_spools,
@@ -124,11 +126,14 @@ class Salvager:
             events = _events(entries, spool.is_dead)
             while events and events[0].kind is not Kind.ENDING:  # which is for its own turn
                 batch = first_batch(events)
-                await self.publish(run_id, batch)
+                await self.publish(spool.name, run_id, batch)
                 del events[: len(batch)]
         return is_whole
 
-    async def publish(self, run_id: str, entries: Iterable[Entry]) -> None:
+    async def publish(self, spool_name: str, run_id: str, entries: Iterable[Entry]) -> None:
+        if label := label_of(spool_name):
+            with storage_errors("the run's folder cannot be written"):
+                await self._thread.run(add_label, self._store.run_dir(run_id), label)
         drafts = []
         for entry in entries:
             try:
@@ -195,7 +200,7 @@ class Salvager:
             while batch := first_batch(events):
                 if batch[0].kind is Kind.ENDING:
                     await self.gather(run_id, spool.name)
-                await self.publish(run_id, batch)
+                await self.publish(spool.name, run_id, batch)
                 del events[: len(batch)]
             for entry in entries:
                 if entry.kind is Kind.CLAIM and self._is_decisive(entry, others):

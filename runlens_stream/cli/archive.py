@@ -57,6 +57,8 @@ async def _archive(
             await forget_consumer(store.state, forget)
             click.echo(f"Runs are no longer kept for {printable(forget)}.")
             return True
+        if not dry_run:  # or a dead process's spool could bring back part of a deleted run
+            await bus.salvager.catch_up()
         search = open_search_index(store)
         stack.push_async_callback(search.close)
         erase = partial(erase_alerts, store.state)

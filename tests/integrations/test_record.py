@@ -97,6 +97,25 @@ def test_digests_tell_apart_arguments_that_are_redacted_alike(root):
     assert not holds(root, "s3cr3t")
 
 
+@pytest.mark.parametrize("is_named", [False, True])
+def test_paths_in_the_workspace_become_relative_in_arguments_and_errors(
+    root, tmp_path, monkeypatch, is_named
+):
+    project = tmp_path / "project"
+    project.mkdir()
+    monkeypatch.chdir(tmp_path if is_named else project)
+    arguments = {"path": project / "src/a.py", "outside": str(tmp_path / "b.py")}
+    with (
+        pytest.raises(FileNotFoundError),
+        record("run", root=root, workspace="project" if is_named else None) as run,
+        run.tool("read", arguments),
+    ):
+        arguments["path"].read_text()
+    (asked,), (failed,) = (of_type(stored(root), t) for t in ("tool.requested", "tool.failed"))
+    assert asked["data"]["arguments"] == {"path": "src/a.py", "outside": "[EXTERNAL_PATH]"}
+    assert failed["data"]["error_message"].endswith("No such file or directory: 'src/a.py'")
+
+
 def test_a_bad_event_is_reported_and_takes_no_other_along(root):
     with record("run", root=root) as run:
         run.emit("two words")

@@ -24,7 +24,7 @@ from runlens_stream.client import Client, RemoteError, run_path
 from runlens_stream.errors import ConfigurationError, RunCorruptError, RunLensError
 from runlens_stream.events.entries import Entry, Position, Record
 from runlens_stream.integrations.forwarding.checkpoints import Checkpoints
-from runlens_stream.integrations.forwarding.destination import job_name
+from runlens_stream.integrations.forwarding.names import job_name
 from runlens_stream.jobs.consumer import Consumer, RunFilter
 from runlens_stream.settings.model import Settings
 from runlens_stream.stores.base import RunQuery

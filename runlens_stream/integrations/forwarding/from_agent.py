@@ -1,6 +1,6 @@
 """Forwarding from inside an agent: only the runs that were recorded for that server.
 
-A file in the run's folder says so, which outlives the agent. Agents that share a root and a
+A label in the run's folder says so, which outlives the agent. Agents that share a root and a
 server share the offsets, and whichever leads sends for all.
 """
 
@@ -10,11 +10,12 @@ from runlens_stream._support.cache import LruCache
 from runlens_stream._support.tasks import Tasks
 from runlens_stream._support.threads import Workers
 from runlens_stream.bus.event_bus import EventBus
-from runlens_stream.integrations.forwarding.destination import RECORDED_FOR, is_recorded_for
 from runlens_stream.integrations.forwarding.forwarder import OBSERVER, Forwarder
+from runlens_stream.integrations.forwarding.names import RECORDED_FOR
 from runlens_stream.jobs.consumer import has_handled
 from runlens_stream.settings.model import load_settings
 from runlens_stream.stores.base import Change, EventStore
+from runlens_stream.stores.local.layout import has_label
 
 _POLL_SECONDS = 0.02
 
@@ -27,7 +28,7 @@ async def forward_until(closing: asyncio.Event, bus: EventBus, url: str, seconds
     own_runs = LruCache[str, None](1000)
 
     async def is_wanted(run_id: str) -> bool:
-        return await thread.run(is_recorded_for, store.run_dir(run_id), url)
+        return await thread.run(has_label, store.run_dir(run_id), forwarder.name)
 
     def note(change: Change) -> None:
         if change.own:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 
 from runlens_stream.events.sanitize import sanitize_text
-from runlens_stream.integrations.recording.recorder import Recorder
+from runlens_stream.integrations.recording.recorder import Recorder, Root
 from runlens_stream.integrations.recording.termination import sigterm, termination_error
 from runlens_stream.integrations.steps import SHOWN, Step, StepError, is_repeat
 from runlens_stream.integrations.timeline import Event, Timeline
@@ -25,17 +25,28 @@ def new_run_id(name: str | None) -> str:
     return f"{'-'.join(words)[:48] or 'run'}-{stamp}-{os.urandom(4).hex()}"
 
 
+def _absolute(workspace: Root | None) -> str | None:
+    """With none given, the working directory, unless that has been deleted."""
+    try:
+        return os.path.abspath(os.path.expanduser(workspace or "."))
+    except OSError:
+        return None
+
+
 class LiveRun:
-    def __init__(self, recorder: Recorder, run_id: str, source: str) -> None:
+    def __init__(
+        self, recorder: Recorder, run_id: str, source: str, workspace: Root | None
+    ) -> None:
         self.recorder = recorder
+        self.workspace = _absolute(workspace)
         self.run_id = run_id
         self.timeline = Timeline(source)
 
     def begin(self, step: Step) -> None:
-        self.recorder.send(self.run_id, self.timeline.start(step), begins=True)
+        self.recorder.send(self.run_id, self.timeline.start(step), self.workspace, begins=True)
 
     def send(self, events: Sequence[Event]) -> None:
-        self.recorder.send(self.run_id, events)
+        self.recorder.send(self.run_id, events, self.workspace)
 
 
 def current_call() -> "LiveCall | None":

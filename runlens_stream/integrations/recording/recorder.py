@@ -20,6 +20,7 @@ from runlens_stream._support.cache import LruCache
 from runlens_stream.bus.observer_errors import ObserverErrors
 from runlens_stream.events.model import ALL_RUNS, is_run_id
 from runlens_stream.explain.summary import WAITING
+from runlens_stream.integrations.forwarding.names import RECORDED_FOR, job_name
 from runlens_stream.integrations.recording.claims import Claims
 from runlens_stream.integrations.recording.outbox import STALL_SECONDS
 from runlens_stream.integrations.recording.termination import shielded, sigterm, termination_error
@@ -45,23 +46,31 @@ class Recorder:
         os.register_at_fork(before=self.flush_own, after_in_child=self._reset_in_child)
 
     def _set_up_process(self) -> None:
-        self._spool = Spool(self.root, self.report)
+        label = None if self.url is None else job_name(RECORDED_FOR, self.url)
+        self._spool = Spool(self.root, label, self.report)
         self._claims = Claims(self._spool)
         self._writer: Writer | None = None
         self._threads: WriterThreads | None = None
         self._lock = threading.RLock()
 
     @shielded
-    def send(self, run_id: str, events: Sequence[Event], *, begins: bool = False) -> None:
+    def send(
+        self,
+        run_id: str,
+        events: Sequence[Event],
+        workspace: str | None = None,
+        *,
+        begins: bool = False,
+    ) -> None:
         """Record events. A run that this process `begins` fails if the process dies in it."""
         try:
             writer = self._writer or self._start()
             if self._writes_at_once:
                 with self._lock:  # so that no other thread closes the writer under these
-                    self._put(self._start(), run_id, events, begins)
+                    self._put(self._start(), run_id, events, workspace, begins)
                     self._finish_writing()
             else:
-                self._put(writer, run_id, events, begins)
+                self._put(writer, run_id, events, workspace, begins)
             self._spool.wait()
             sigterm.stay_in_front()
         except Exception as error:  # noqa: BLE001 - never into the agent
@@ -115,12 +124,19 @@ class Recorder:
             self.send(run_id, [{"event_type": "run.failed", "source": OBSERVER, "data": data}])
         self._finish_writing()
 
-    def _put(self, writer: Writer, run_id: str, events: Sequence[Event], begins: bool) -> None:
+    def _put(
+        self,
+        writer: Writer,
+        run_id: str,
+        events: Sequence[Event],
+        workspace: str | None,
+        begins: bool,
+    ) -> None:
         entries: list[Entry] = []
         is_released = False
         for event in events:
             try:
-                entry = writer.encode(run_id, event)
+                entry = writer.encode(run_id, event, workspace)
             except Exception as error:  # noqa: BLE001 - one bad event does not take others along
                 self._on_loss(error, run_id)
                 continue

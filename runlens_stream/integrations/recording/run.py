@@ -21,14 +21,16 @@ def record(
     root: Root = "runs",
     url: str | None = None,
     name: str | None = None,
+    workspace: Root | None = None,
 ) -> "Run":
     """A run to enter with `with` or `async with`, written under `root`. No server is needed.
 
-    Without a `run_id`, one is made. With `url`, the logs under `root` are also forwarded to that
-    server. Nothing here raises into the agent: failures are logged and kept in `observer_errors`.
+    Without a `run_id`, one is made. With `url`, the run is also forwarded to that server. Paths
+    inside `workspace`, by default the working directory, are stored as relative ones. Nothing here
+    raises into the agent: failures are logged and kept in `observer_errors`.
     """
     run_id = new_run_id(name) if run_id is None else str(run_id)
-    return Run(LiveRun(recorder_for(root, url), run_id, SOURCE), name)
+    return Run(LiveRun(recorder_for(root, url), run_id, SOURCE, workspace), name)
 
 
 class Block:
@@ -95,7 +97,13 @@ class Run(Block):
         """As an argument for another process, where it adds to the same run."""
         recorder = self._run.recorder
         recorder.flush_own(self.run_id)
-        return _join, (self.run_id, recorder.root, recorder.url, self._plan.name, self._content)
+        options = {
+            "root": recorder.root,
+            "url": recorder.url,
+            "name": self._plan.name,
+            "workspace": self._run.workspace,
+        }
+        return _join, (self.run_id, options, self._content)
 
     @property
     def observer_errors(self) -> list[ObserverError]:
@@ -163,10 +171,8 @@ class Run(Block):
         return LiveCall(self._step, SOURCE, None, begin_run=lambda _: self._run)
 
 
-def _join(
-    run_id: str, root: Root, url: str | None, name: str | None, content: ContentPolicy
-) -> Run:
-    run = record(run_id, root=root, url=url, name=name)
+def _join(run_id: str, options: dict[str, Any], content: ContentPolicy) -> Run:
+    run = record(run_id, **options)
     run._content = content  # so that equal arguments get equal digests in every process
     return run
 

@@ -93,12 +93,12 @@ class Writer:
         if threads.are_running:
             threads.loop.submit(self._run)
 
-    def encode(self, run_id: str, event: Event) -> Entry:
+    def encode(self, run_id: str, event: Event, workspace: str | None = None) -> Entry:
         """Check and sanitize, in the agent's thread."""
         try:
-            (draft,) = self._bus.draft(run_id, (event,), None)
+            (draft,) = self._bus.draft(run_id, (event,), None, workspace=workspace)
         except RuntimeError:  # another thread changed the size of a dict in it just then
-            (draft,) = self._bus.draft(run_id, (event,), None)
+            (draft,) = self._bus.draft(run_id, (event,), None, workspace=workspace)
         kind = Kind.ENDING if draft.event.event_type in _ENDINGS else Kind.EVENT
         return Entry(kind, run_id, draft.encoded)
 
@@ -174,7 +174,8 @@ class Writer:
             if items[0].kind is Kind.ENDING:
                 await self._persist(run_id, partial(self._gather, run_id))
             if events := [item for item in items if item.body]:
-                await self._persist(run_id, partial(self._bus.salvager.publish, run_id, events))
+                publish = partial(self._bus.salvager.publish, self._spool_name, run_id, events)
+                await self._persist(run_id, publish)
             self.outbox.settle(backlog, items)
             if not backlog.items and items[0].kind is not Kind.ENDING:
                 # Events come in bursts, and waking this thread for each would cost the agent.

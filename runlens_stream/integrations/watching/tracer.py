@@ -11,7 +11,7 @@ from queue import SimpleQueue
 from runlens_stream._support.cache import LruCache
 from runlens_stream._support.threads import start_daemon
 from runlens_stream.integrations.recording.calls import LiveCall, LiveRun, current_call, new_run_id
-from runlens_stream.integrations.recording.recorder import Recorder
+from runlens_stream.integrations.recording.recorder import Recorder, Root
 from runlens_stream.integrations.recording.termination import sigterm
 from runlens_stream.integrations.steps import ContentPolicy, Step, StepError
 
@@ -23,15 +23,14 @@ class Tracer:
     """Any thread may use it. A framework's keys need only be unique among its own."""
 
     def __init__(self, recorder: Recorder, capture_content: bool) -> None:
-        self.point_at(recorder, capture_content)
+        self.point_at(recorder, capture_content, None)
         self._open: LruCache[Hashable, tuple[LiveCall, int]] = LruCache(100_000)  # some never end
-        self._closed: LruCache[Hashable, LiveCall] = LruCache(
-            4096
-        )  # for children that outlive them
+        self._closed = LruCache[Hashable, LiveCall](4096)  # for children that outlive them
         self._unsettled: SimpleQueue[tuple[float, LiveCall]] = SimpleQueue()
         self._settling_process: int | None = None
 
-    def point_at(self, recorder: Recorder, capture_content: bool) -> None:
+    def point_at(self, recorder: Recorder, capture_content: bool, workspace: Root | None) -> None:
+        self._workspace = workspace
         self.recorder = recorder
         self.content = ContentPolicy(capture_content, recorder.digest_key)
         self.is_active = True
@@ -99,7 +98,7 @@ class Tracer:
     def _run(self, source: str, step: Step) -> LiveRun:
         """A conversation that waited for approval goes on in the same run."""
         paused = self._paused.pop(step.conversation_id or "")
-        return paused or LiveRun(self.recorder, new_run_id(step.name), source)
+        return paused or LiveRun(self.recorder, new_run_id(step.name), source, self._workspace)
 
     def _settle(self, unsettled: SimpleQueue[tuple[float, LiveCall]]) -> None:
         while True:

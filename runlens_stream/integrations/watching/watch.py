@@ -20,15 +20,22 @@ if TYPE_CHECKING:
 logger = logging.getLogger("runlens_stream")
 
 
-def watch(root: Root = "runs", url: str | None = None, capture_content: bool = False) -> "Watch":
+def watch(
+    root: Root = "runs",
+    url: str | None = None,
+    capture_content: bool = False,
+    *,
+    workspace: Root | None = None,
+) -> "Watch":
     """Record the runs of the supported frameworks under `root`, from now on.
 
-    With `url`, the logs are also forwarded to that server. Prompts, arguments and results are
-    left out unless `capture_content`. Calling it again changes where new runs go; nothing is
-    recorded twice. Nothing raises into the agent: see `observer_errors`.
+    With `url`, they are also forwarded to that server. Prompts, arguments and results are left
+    out unless `capture_content`. Paths inside `workspace`, by default the working directory when
+    a run begins, are stored as relative ones. Calling it again changes where new runs go; nothing
+    is recorded twice. Nothing raises into the agent: see `observer_errors`.
     """
     watching = _the_watch()
-    watching.start(root, url, capture_content)
+    watching.start(root, url, capture_content, workspace)
     return watching
 
 
@@ -58,9 +65,11 @@ class Watch:
         self._tracer.is_active = False
         self._tracer.recorder.close()
 
-    def start(self, root: Root, url: str | None, capture_content: bool) -> None:
+    def start(
+        self, root: Root, url: str | None, capture_content: bool, workspace: Root | None
+    ) -> None:
         with self._starting, self._tracer.guard():
-            self._tracer.point_at(recorder_for(root, url), capture_content)
+            self._tracer.point_at(recorder_for(root, url), capture_content, workspace)
             self.attached, self.obstacles = [], []
             # Distributions, not modules: `agents` may well be the user's own package.
             self._attach("OpenTelemetry", "opentelemetry-api", self._attach_otel)

@@ -104,6 +104,17 @@ def write_marker(folder: Path, *, sync: bool = True) -> None:
         sync_folder(folder.parent)
 
 
+def add_label(folder: Path, label: str) -> None:
+    """Note something about one of our runs, which may have no event yet, in an empty file."""
+    if not has_label(folder, label):
+        claim(folder, sync=True)
+        (folder / "runtime" / f".{label}").touch()
+
+
+def has_label(folder: Path, label: str) -> bool:
+    return os.path.lexists(folder / "runtime" / f".{label}")
+
+
 def _require_known_format(folder: Path) -> None:
     with contextlib.suppress(ValueError, TypeError, KeyError):
         if json.loads((folder / MARKER).read_bytes())["format"] == RUN_FORMAT:

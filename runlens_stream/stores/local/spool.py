@@ -96,8 +96,9 @@ class _File:
 class Spool:
     """This process's own. Any thread may use it. It has a file from the first entry on."""
 
-    def __init__(self, root: Path, on_error: Callable[[str], None]) -> None:
-        self.name = os.urandom(12).hex() + _SUFFIX
+    def __init__(self, root: Path, label: str | None, on_error: Callable[[str], None]) -> None:
+        """Whoever stores an entry gives its run the `label`, which is in the file's name."""
+        self.name = ".".join(filter(None, [os.urandom(12).hex(), label])) + _SUFFIX
         self._path = root / SPOOL_FOLDER / self.name
         self._on_error = on_error
         self._entries: dict[Entry, None] = {}
@@ -107,7 +108,7 @@ class Spool:
         self._signal = 0
         self.lock = threading.RLock()
         self._job: threading.Event | None = None  # the work on the file that is under way
-        self._patient_until = 0.0
+        self._wait_deadline = 0.0
         self._failed_at: float | None = None
 
     def add(self, entry: Entry) -> None:
@@ -137,7 +138,7 @@ class Spool:
 
     def wait(self) -> None:
         """Until the entries so far are in the file, unless the disk is stuck."""
-        while (job := self._job) and job.wait(max(0, self._patient_until - time.monotonic())):
+        while (job := self._job) and job.wait(max(0, self._wait_deadline - time.monotonic())):
             pass
 
     def close(self) -> None:
@@ -194,7 +195,7 @@ class Spool:
                     self._start(self._renew)
             job.set()
 
-        self._patient_until = time.monotonic() + WAIT_SECONDS
+        self._wait_deadline = time.monotonic() + WAIT_SECONDS
         self._job = job
         if start_daemon("runlens-spool", perform) is None:
             perform()
@@ -244,6 +245,10 @@ class Spool:
             self._file = None
         if file:
             file.close()
+
+
+def label_of(spool_name: str) -> str:
+    return spool_name.removesuffix(_SUFFIX).partition(".")[2]
 
 
 class Found(NamedTuple):
