@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gzip
 import itertools
 import json
 import subprocess
@@ -40,10 +41,34 @@ async def publish(apis, chance, run_id, count, acknowledged):
         with contextlib.suppress(httpx2.TransportError):
             reply = await chance.choice(apis).post(f"/api/runs/{run_id}/events", json=batch)
             if reply.status_code == 201:
-                acknowledged[run_id].update(map(mark, reply.json()["events"]))
+                receipts = reply.json()["events"]
+                span = receipts[-1]["sequence"] - receipts[0]["sequence"] + 1
+                assert span == count, "a batch was stored in parts"
+                acknowledged[run_id].update(map(mark, receipts))
                 return
             assert reply.status_code == 503, reply.text
         await asyncio.sleep(0.05)
+
+
+async def stop_reading_a_page(server, run_id):
+    """Returns the socket, which holds a reply that nobody takes."""
+    _, writer = await asyncio.open_connection("127.0.0.1", server.port, limit=1)
+    path = f"/api/runs/{run_id}/events?limit=10000"
+    writer.write(f"GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode() * 4)
+    return writer
+
+
+async def post_a_bomb(api, run_id):
+    body = gzip.compress(b'{"event_type": "note", "data": {"a": [%s{}]}}' % (b"{}," * 5_000_000))
+    headers = {"Content-Type": "application/json", "Content-Encoding": "gzip"}
+    reply = await api.post(f"/api/runs/{run_id}/events?lenient=true", content=body, headers=headers)
+    assert reply.status_code == 413, reply.text
+
+
+def damage_a_database(path):
+    with contextlib.suppress(FileNotFoundError), path.open("r+b") as file:
+        file.seek(4096)
+        file.write(bytes(min(1 << 20, max(0, path.stat().st_size - 4096))))
 
 
 class LibraryWriter:

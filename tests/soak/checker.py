@@ -76,6 +76,16 @@ def check_acknowledgements(acknowledged, logs):
     return faults
 
 
+def check_recording(returned, log, copy):
+    """For an agent that died after so many emits had returned. One more may have been under way."""
+    numbers = [event["data"]["n"] for event in log if event["event_type"] == "note"]
+    faults = compare(numbers, list(range(1, max(returned, len(numbers)) + 1)))
+    if returned and [event["event_type"] for event in log[-1:]] != ["run.failed"]:
+        faults.append("its death is not told")
+    copied = compare(list(map(mark, copy)), list(map(mark, log)))
+    return faults + [f"in its copy, {fault}" for fault in copied]
+
+
 def check_alerts(requests, logs):
     """At least once, and a repeat under the same id."""
     ids = defaultdict(set)

@@ -4,18 +4,21 @@ import asyncio
 import contextlib
 import json
 import random
+import signal
 import time
 from collections import Counter, defaultdict
 
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.soak import actors, checker
+from tests.soak.agents import Agents
 from tests.support.clients import http_client, sse
 from tests.support.logs import log_path
 from tests.support.receiver import SECRET, receiving
 from tests.support.servers import ServerProcess
 
 _OUR_RUNS = [f"ours-{number}" for number in range(6)]
+_SEARCHED_RUN = "searched"
 _CATCH_UP_SECONDS = 300
 # From halfway to the end, while the last cache fills. A run's ids take 20 bytes an event.
 _MOST_GROWTH = {
@@ -44,6 +47,7 @@ class Soak:
             "RUNLENS_ROOT": str(self._root),
             "RUNLENS_WEBHOOK_SECRET": SECRET,
             "RUNLENS_HEARTBEAT": "1",
+            "RUNLENS_SEND_TIMEOUT": "10",
         }
         if self._postgres:
             variables["RUNLENS_STORE"] = self._postgres.new_database()
@@ -56,8 +60,13 @@ class Soak:
             self._apis = [
                 await stack.enter_async_context(http_client(s.url)) for s in self._servers
             ]
+            self._stack = stack
+            self._agents = stack.enter_context(Agents())
             async with asyncio.TaskGroup() as group:
                 readers = [group.create_task(reading) for reading in await self._subscribe()]
+                await actors.publish(
+                    self._apis, self._chance, _SEARCHED_RUN, 19, self._acknowledged
+                )
                 await self._write_under_faults(actors.LibraryWriter(_OUR_RUNS[:2], **variables))
                 wrong = await self._check()
                 for reader in readers:
@@ -128,6 +137,10 @@ class Soak:
         async def refuse_alerts():
             self._receiver.script["hook"] = [500, (429, {"Retry-After": "1"})]
 
+        async def stall_a_reader():
+            socket = await actors.stop_reading_a_page(self._servers[1], chance.choice(_OUR_RUNS))
+            self._stack.callback(socket.transport.abort)
+
         faults = {
             "server killed": lambda: restart(victim.kill, victim.start),
             "server stopped": lambda: restart(victim.stop, victim.start),
@@ -135,6 +148,11 @@ class Soak:
             "connection cut": lambda: upset(cut=True),
             "client stalled": lambda: upset(stall=chance.uniform(1, 5)),
             "alerts refused": refuse_alerts,
+            "reader stalled": stall_a_reader,
+            "bomb posted": lambda: actors.post_a_bomb(self._apis[1], _OUR_RUNS[0]),
+            "agent killed": lambda: asyncio.to_thread(self._agents.replace),
+            "agent stopped": lambda: asyncio.to_thread(self._agents.replace, signal.SIGTERM),
+            "destination emptied": lambda: asyncio.to_thread(self._agents.empty_the_destination),
         }
         if self._postgres:
             faults["database crashed"] = lambda: restart(self._postgres.stop, self._postgres.start)
@@ -142,6 +160,9 @@ class Soak:
             faults["log saved again"] = lambda: chance.choice(self._outside).save_again()
             faults["log rotated"] = lambda: chance.choice(self._outside).rotate(chance)
             faults["log rewritten"] = lambda: chance.choice(self._outside).start_over(chance)
+            faults["search index damaged"] = lambda: asyncio.to_thread(
+                actors.damage_a_database, self._root / ".runlens/search.sqlite"
+            )
         deck = []
         for number in range(self._fault_count):
             while self._written < self._events * (number + 0.5) / self._fault_count:
@@ -177,7 +198,7 @@ class Soak:
 
     async def _check(self):
         logs = {writer.run_id: writer.logs for writer in self._outside}
-        for run_id in _OUR_RUNS:
+        for run_id in (*_OUR_RUNS, _SEARCHED_RUN):
             # Also mends a line that the killed writer tore.
             await actors.publish(self._apis, self._chance, run_id, 1, self._acknowledged)
             logs[run_id] = [await self._read_log(run_id)]
@@ -186,6 +207,7 @@ class Soak:
         while True:
             wrong = checker.check_acknowledgements(self._acknowledged, logs)
             wrong += checker.check_alerts(self._receiver.requests, logs)
+            wrong += self._agents.check() + await self._check_search()
             wrong += [f for s in self._subscribers for f in checker.check_subscriber(s.seen, logs)]
             settled = 0 if wrong else settled + 1  # twice, in case a repeat is still on its way
             if settled == 2 or time.monotonic() > deadline:
@@ -193,6 +215,13 @@ class Soak:
                 self.figures["alerts"] = len(self._receiver.requests)
                 return wrong
             await asyncio.sleep(2)
+
+    async def _check_search(self):
+        query = {"run_id": _SEARCHED_RUN, "q": "step"}
+        reply = await self._apis[1].get("/api/search", params=query)
+        return (
+            [] if len(reply.json().get("events", ())) == 20 else [f"search gave {reply.text:.200}"]
+        )
 
     def _check_growth(self):
         before, after = self.figures["halfway"], self.figures["end"]

@@ -7,6 +7,7 @@ from tests.soak.checker import (
     Seen,
     check_acknowledgements,
     check_alerts,
+    check_recording,
     check_subscriber,
     mark,
 )
@@ -55,3 +56,16 @@ def test_a_lost_acknowledgement_and_wrong_alerts_are_caught():
         for n, name in ((1, "a"), (1, "b"), (2, "c"), (2, "c"))
     ]
     assert check_alerts(requests, LOGS) == ["alerts: 1 lost", "alerts: 1 repeated under another id"]
+
+
+def test_a_recording_must_have_every_returned_emit_its_death_and_a_whole_copy():
+    def log(*numbers, ending="run.failed"):
+        events = [("note", {"n": number}) for number in numbers] + [(ending, {})]
+        return [event(sequence, *fields) for sequence, fields in enumerate(events, 1)]
+
+    whole = log(1, 2, 3)
+    assert check_recording(2, whole, whole) == []
+    assert check_recording(4, whole, whole) == ["1 lost"]
+    assert check_recording(3, whole, whole[1:]) == ["in its copy, 1 lost"]
+    untold = log(1, ending="other")
+    assert check_recording(1, untold, untold) == ["its death is not told"]
