@@ -115,16 +115,23 @@ def _echo_calls(spans: list["Json"], total: int) -> None:
 @click.option("--limit", type=click.IntRange(1, 1000), default=50, show_default=True)
 @options.as_json
 @options.local_or_remote
-def search(words: tuple[str, ...], as_json: bool, **given: Any) -> None:
+def search(words: tuple[str, ...], limit: int, as_json: bool, **given: Any) -> None:
     """Find events that hold all the WORDS, newest first. A word may end in *."""
     from runlens_stream.cli.readers import with_reader
 
-    filters = {
-        name: given.pop(name) for name in ("run_id", "event_type", "since", "until", "limit")
-    }
+    filters = {name: given.pop(name) for name in ("run_id", "event_type", "since", "until")}
 
     async def ask(reader: "Reader") -> "Json":
-        return await reader.search(" ".join(words), **filters)
+        events: list[Json] = []
+        cursor = None
+        while True:  # large events make a page end early
+            page = await reader.search(
+                " ".join(words), limit=limit - len(events), cursor=cursor, **filters
+            )
+            events += page["events"]
+            cursor = page["next_cursor"]
+            if len(events) == limit or not cursor:
+                return page | {"events": events}
 
     found = with_reader(options.settings_from(given), ask)
     for event in found["events"]:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 from pydantic_core import from_json, to_jsonable_python
@@ -57,8 +58,12 @@ class LocalReader:
         is_legacy = (await find_run(self._store, run_id)).legacy_trace
         diagnosis = await analyst.diagnosis(run_id)
         metrics = None if is_legacy else await analyst.metrics(run_id)
-        tree = await analyst.spans(run_id, limit)
-        return dict(to_jsonable_python(_explanation(diagnosis, metrics, dict(tree))))
+
+        async def read_spans(limit: int, offset: int) -> Json:
+            return dict(await analyst.spans(run_id, limit, offset=offset))
+
+        tree = await _first_spans(read_spans, limit)
+        return dict(to_jsonable_python(_explanation(diagnosis, metrics, tree)))
 
     async def search(self, q: str, event_type: Sequence[str], **filters: Any) -> Json:
         from runlens_stream.jobs.indexing import Indexer
@@ -68,7 +73,7 @@ class LocalReader:
         indexer = Indexer(self._store, index, self._bus.observer_errors)
         try:
             found = await Searcher(self._store, index, indexer.catch_up_for).search(
-                q, types=TypeFilter.parse(event_type), cursor=None, catch_up_seconds=None, **filters
+                q, types=TypeFilter.parse(event_type), catch_up_seconds=None, **filters
             )
         finally:
             await indexer.close()
@@ -99,11 +104,21 @@ class RemoteReader:
         diagnosis = await get(f"{path}/diagnosis")
         if (await get(path))["legacy"]:
             return _explanation(diagnosis, None, {"spans": [], "total": 0})
-        tree = await get(f"{path}/trace", view="tree", limit=limit)
+        tree = await _first_spans(partial(get, f"{path}/trace", view="tree"), limit)
         return _explanation(diagnosis, await get(f"{path}/metrics"), tree)
 
     async def search(self, q: str, **filters: Any) -> Json:
         return dict(await self._client.get("/api/search", q=q, **filters))
+
+
+async def _first_spans(read_page: Callable[..., Awaitable[Json]], limit: int) -> Json:
+    """Large spans make a page end early, so this may read several."""
+    spans: list[object] = []
+    while True:
+        page = await read_page(limit=limit - len(spans), offset=len(spans))
+        spans += page["spans"]
+        if len(spans) == limit or not page["has_more"]:
+            return page | {"spans": spans}
 
 
 def _explanation(diagnosis: object, metrics: object, tree: Json) -> Json:

@@ -1,7 +1,8 @@
 """Reading an old run's agent_trace.jsonl, whose lines are not events. This blocks."""
 
 from pathlib import Path
-from typing import Any
+
+from pydantic_core import to_json
 
 from runlens_stream.errors import InvalidEventError
 from runlens_stream.events.codec import parse_json
@@ -11,14 +12,16 @@ from runlens_stream.explain.documents import open_inside
 
 
 def read_legacy_trace(
-    folder: Path, name: str, after: int, limit: int, max_line_bytes: int
-) -> tuple[list[dict[str, Any]], bool]:
+    folder: Path, name: str, after: int, limit: int, most_bytes: int, max_line_bytes: int
+) -> tuple[list[bytes], bool]:
     """Up to `limit` sanitized lines after the first `after`, and whether more follow.
 
-    Raises RunCorruptError for a bad line anywhere in the file.
+    The line that takes their sum past `most_bytes` is the last. Raises RunCorruptError for a bad
+    line anywhere in the file.
     """
-    lines: list[dict[str, Any]] = []
+    lines: list[bytes] = []
     count = 0
+    size = 0
     with open_inside(folder, name) as file:
         for number, line in enumerate(iter(lambda: file.readline(max_line_bytes + 1), b""), 1):
             if not line.strip(b" \t\r\n\xef\xbb\xbf"):
@@ -36,6 +39,7 @@ def read_legacy_trace(
                     break  # still being written
                 raise Problem(Position(count, number), error.message).error() from None
             count += 1
-            if after < count <= after + limit:
-                lines.append(sanitize_event_data(fields, folder))
-    return lines, count > after + limit
+            if after < count <= after + limit and size <= most_bytes:
+                lines.append(to_json(sanitize_event_data(fields, folder)))
+                size += len(lines[-1])
+    return lines, count > after + len(lines)

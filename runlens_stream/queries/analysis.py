@@ -21,6 +21,7 @@ from runlens_stream.explain.facts import Facts
 from runlens_stream.explain.metrics import Metrics
 from runlens_stream.explain.plot import Plot, plot_calls
 from runlens_stream.explain.waterfall import Selection, Waterfall, Window, waterfall
+from runlens_stream.queries.pages import fill_page
 from runlens_stream.queries.runs import run_status
 from runlens_stream.stores.base import EventStore, RunInfo
 from runlens_stream.stores.local.layout import is_ours
@@ -96,12 +97,12 @@ class Analyst:
             tree = facts.tree
             first = tree.index_after(after_sequence) if offset is None else offset
             first = first if at_sequence is None else tree.index_of(at_sequence)
-            calls = tree.calls[first : first + limit]
-            has_more = first + limit < len(tree.calls)
+            spans = fill_page(call.span() for call in tree.calls[first : first + limit])
+            has_more = first + len(spans) < len(tree.calls)
             return SpanPage(
                 run_id=run_id,
-                spans=[call.span() for call in calls],
-                next_sequence=calls[-1].start_sequence if has_more else run.head.sequence,
+                spans=spans,
+                next_sequence=spans[-1].start_sequence if has_more else run.head.sequence,
                 has_more=has_more,
                 total=len(tree.calls),
                 last_sequence=run.head.sequence,
@@ -110,11 +111,17 @@ class Analyst:
         return await self._ask(run_id, answer)
 
     async def waterfall(self, run_id: str, selection: Selection, window: Window) -> Waterfall:
-        return await self._ask(
-            run_id,
-            lambda _, facts: waterfall(facts.tree, selection, window),
-            scans=selection != Selection(),
-        )
+        """The window is narrowed until its rows fit a page, so it keeps its place."""
+
+        def answer(_: RunInfo, facts: Facts) -> Waterfall:
+            limit = window.limit
+            while True:
+                page = waterfall(facts.tree, selection, window._replace(limit=limit))
+                limit = len(fill_page(page.rows))
+                if limit == len(page.rows):
+                    return page
+
+        return await self._ask(run_id, answer, scans=selection != Selection())
 
     async def plot(self, run_id: str) -> Plot:
         return await self._ask(run_id, lambda _, facts: plot_calls(facts.tree), scans=True)

@@ -11,13 +11,12 @@ from pydantic import BaseModel, Field
 from runlens_stream.errors import InvalidRequestError
 from runlens_stream.events.entries import Position, Problem, Record
 from runlens_stream.events.filters import TypeFilter
-from runlens_stream.events.limits import MIB
 from runlens_stream.events.model import is_run_id
 from runlens_stream.events.timestamps import format_timestamp
+from runlens_stream.queries.pages import REPLY_BYTES, fill_page
 from runlens_stream.stores.base import EventStore, RunInfo, RunQuery, RunStatus
 from runlens_stream.stores.reading import read_range
 
-_RESPONSE_BYTES = 32 * MIB
 _EXAMINED_A_CALL = 200_000
 _PROBLEMS_A_CALL = 1000
 
@@ -104,11 +103,12 @@ async def list_runs(
     elif status == "stalled":
         query = query._replace(below=min(query.below, (stalled_before, "")))
     runs, unindexed = await store.runs(query)
+    views = fill_page(view_run(run, stall_after) for run in runs[:limit])
     next_cursor = None
-    if len(runs) > limit:
-        last = json.dumps([runs[limit - 1].activity, runs[limit - 1].run_id])
-        next_cursor = base64.urlsafe_b64encode(last.encode()).decode().rstrip("=")
-    views = [view_run(run, stall_after) for run in runs[:limit]]
+    if len(runs) > len(views):
+        last = runs[len(views) - 1]
+        place = json.dumps([last.activity, last.run_id])
+        next_cursor = base64.urlsafe_b64encode(place.encode()).decode().rstrip("=")
     return RunsPage(runs=views, next_cursor=next_cursor, unindexed=unindexed)
 
 
@@ -140,7 +140,7 @@ async def page_events(
             if types.matches(entry.event_type):
                 records.append(entry)
                 size += len(entry.encoded)
-            spent = size > _RESPONSE_BYTES or examined - after_sequence >= _EXAMINED_A_CALL
+            spent = size > REPLY_BYTES or examined - after_sequence >= _EXAMINED_A_CALL
             if (len(records) == limit or spent) and examined < run.head.sequence:
                 return EventsPage(records, problems, examined, has_more=True)
     return EventsPage(records, problems, examined, has_more=False)

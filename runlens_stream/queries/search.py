@@ -11,6 +11,7 @@ from runlens_stream.errors import InvalidRequestError
 from runlens_stream.events.filters import TypeFilter
 from runlens_stream.events.timestamps import parse_timestamp
 from runlens_stream.explain.words import parse_phrases
+from runlens_stream.queries.pages import REPLY_BYTES
 from runlens_stream.stores.base import EventStore
 from runlens_stream.stores.reading import find_run
 from runlens_stream.stores.search import SearchIndex, SearchQuery, microseconds
@@ -57,6 +58,7 @@ class Searcher:
             _time_limit("until", until, datetime.max),
             _parse_cursor(cursor) if cursor else None,
             limit + 1,
+            REPLY_BYTES,
         )
         if run_id is not None:
             await find_run(self._store, run_id, whole=True)
@@ -66,8 +68,11 @@ class Searcher:
                 await self._catch_up(run_id)
                 indexing = False
         hits = await self._index.find(query)
-        next_cursor = "{}_{}".format(*hits[limit - 1].place) if len(hits) > limit else None
-        return Found([hit.encoded for hit in hits[:limit]], next_cursor, indexing)
+        events = [hit.encoded for hit in hits[:limit]]
+        next_cursor = None
+        if len(hits) > limit or sum(map(len, events)) > REPLY_BYTES:
+            next_cursor = "{}_{}".format(*hits[len(events) - 1].place)
+        return Found(events, next_cursor, indexing)
 
 
 def _parse_cursor(cursor: str) -> tuple[int, int]:

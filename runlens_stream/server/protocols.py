@@ -1,14 +1,18 @@
 """uvicorn's protocols, offering the extension that `web/direct.py` describes."""
 
 import asyncio
+import socket
+from functools import partial
 from typing import Any, cast
 
 from uvicorn.protocols.http.flow_control import HIGH_WATER_LIMIT
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 from websockets.frames import Frame, Opcode
 from websockets.http11 import Request
 
+from runlens_stream.server.http10 import respond_without_chunks
+from runlens_stream.server.stalls import DroppingStalledClients
+from runlens_stream.server.upgrades import DecliningUpgrades
 from runlens_stream.web.direct import EXTENSION
 
 
@@ -19,10 +23,23 @@ def _write_now(transport: asyncio.Transport, framed: bytes) -> bool:
     return True
 
 
-class HttpProtocol(HttpToolsProtocol):
+def _limit_backlog(transport: asyncio.Transport, size: int) -> None:
+    if not transport.is_closing():
+        connection = transport.get_extra_info("socket")
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, size)
+
+
+class HttpProtocol(DecliningUpgrades, DroppingStalledClients):
     def on_message_begin(self) -> None:
         super().on_message_begin()
         cast("dict[str, Any]", self.scope)["extensions"] = {EXTENSION: self}
+
+    def on_headers_complete(self) -> None:
+        earlier_cycle = self.cycle
+        super().on_headers_complete()
+        if self.scope["http_version"] == "1.0" and self.cycle is not earlier_cycle:
+            cast("dict[str, Any]", self.scope)["extensions"][EXTENSION] = _Unchunked(self)
+            respond_without_chunks(self.cycle)
 
     @staticmethod
     def frame(payload: bytes) -> bytes:
@@ -32,9 +49,30 @@ class HttpProtocol(HttpToolsProtocol):
     def write_now(self, framed: bytes) -> bool:
         return _write_now(self.transport, framed)
 
+    def limit_backlog(self, size: int) -> None:
+        _limit_backlog(self.transport, size)
+
     def abort(self) -> None:
         self.cycle.disconnected = True  # or uvicorn logs the unfinished response as our fault
         self.transport.abort()
+
+
+def http_protocol(send_timeout: float) -> type[asyncio.Protocol]:
+    """For uvicorn's `http` option, which only ever calls it."""
+    return cast("type[asyncio.Protocol]", partial(HttpProtocol, send_timeout=send_timeout))
+
+
+class _Unchunked:
+    """The extension for an HTTP/1.0 request."""
+
+    def __init__(self, protocol: HttpProtocol) -> None:
+        self.write_now = protocol.write_now
+        self.limit_backlog = protocol.limit_backlog
+        self.abort = protocol.abort
+
+    @staticmethod
+    def frame(payload: bytes) -> bytes:
+        return payload
 
 
 class WebSocketProtocol(WebSocketsSansIOProtocol):
@@ -51,6 +89,9 @@ class WebSocketProtocol(WebSocketsSansIOProtocol):
 
     def write_now(self, framed: bytes) -> bool:
         return not self.close_sent and _write_now(self.transport, framed)
+
+    def limit_backlog(self, size: int) -> None:
+        _limit_backlog(self.transport, size)
 
     def abort(self) -> None:
         self.transport.abort()

@@ -14,7 +14,7 @@ import uvicorn
 
 from runlens_stream.bus.event_bus import EventBus
 from runlens_stream.errors import ConfigurationError
-from runlens_stream.server.protocols import HttpProtocol, WebSocketProtocol
+from runlens_stream.server.protocols import WebSocketProtocol, http_protocol
 from runlens_stream.settings.model import Settings
 from runlens_stream.settings.opening import open_store
 from runlens_stream.web.app import create_app
@@ -33,7 +33,7 @@ class Server(uvicorn.Server):
         self.app = create_app(bus, settings)
         config = uvicorn.Config(
             self.app,
-            http=HttpProtocol,
+            http=http_protocol(settings.send_timeout),
             ws=WebSocketProtocol,
             ws_per_message_deflate=False,
             ws_max_size=4 * MAX_CLIENT_MESSAGE_BYTES,

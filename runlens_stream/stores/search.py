@@ -41,6 +41,7 @@ class SearchQuery(NamedTuple):
     until: int  # excluded
     below: tuple[int, int] | None  # the `place` of the last hit so far
     limit: int
+    most_bytes: int  # the hit that takes their sum past this is the last
 
 
 class SearchHit(NamedTuple):

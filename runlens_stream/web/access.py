@@ -7,9 +7,9 @@ from urllib.parse import urlsplit
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from runlens_stream.errors import RunLensError
+from runlens_stream.errors import RunLensError, StoreUnavailableError
 from runlens_stream.settings.model import Settings
-from runlens_stream.web.credentials import COOKIE, EVERYTHING, Credentials, Grant
+from runlens_stream.web.credentials import EVERYTHING, Credentials, Grant
 from runlens_stream.web.errors import (
     ForbiddenError,
     ForbiddenHostError,
@@ -17,6 +17,7 @@ from runlens_stream.web.errors import (
     UnauthorizedError,
     error_response,
 )
+from runlens_stream.web.sse_frames import refusal_response
 
 GRANT = "runlens.grant"
 
@@ -46,12 +47,7 @@ class AccessMiddleware:
             try:
                 scope[GRANT] = await self._admit(scope)
             except RunLensError as refusal:
-                if scope["type"] == "http" or "websocket.http.response" in scope.get(
-                    "extensions", ()
-                ):
-                    await error_response(refusal)(scope, receive, send)
-                else:
-                    await send({"type": "websocket.close", "code": 1008})
+                await _refuse(refusal, scope, receive, send)
                 return
         await self._app(scope, receive, send)
 
@@ -90,10 +86,21 @@ class AccessMiddleware:
             return self._credentials.check_token(token.strip())
         connection = HTTPConnection(scope)
         if ticket := connection.query_params.get("ticket"):
-            return await self._credentials.verify(ticket, "ticket")
-        if cookie := connection.cookies.get(COOKIE):
-            return await self._credentials.verify(cookie, "cookie")
+            return await self._credentials.check_ticket(ticket)
+        if connection.cookies:
+            name = await self._credentials.cookie_name()
+            if cookie := connection.cookies.get(name):
+                return await self._credentials.check_cookie(cookie)
         raise UnauthorizedError("this needs `Authorization: Bearer`, a sign-in or a ticket")
+
+
+async def _refuse(refusal: RunLensError, scope: Scope, receive: Receive, send: Send) -> None:
+    if scope["type"] != "http" and "websocket.http.response" not in scope.get("extensions", ()):
+        await send({"type": "websocket.close", "code": 1008})
+    elif isinstance(refusal, StoreUnavailableError):  # the credential could not be checked
+        await refusal_response(scope, refusal)(scope, receive, send)
+    else:
+        await error_response(refusal)(scope, receive, send)
 
 
 def _host_name(host: str) -> str:

@@ -4,6 +4,7 @@ from pydantic import BaseModel, Field
 from starlette.requests import Request
 
 from runlens_stream.alerts.outbox import Alert, AlertsPage, Outbox, Status
+from runlens_stream.queries.pages import fill_page
 from runlens_stream.web.context import Context
 from runlens_stream.web.endpoints import Endpoint, NoQuery
 
@@ -21,7 +22,11 @@ def _outbox(context: Context) -> Outbox:
 
 async def read_alerts(context: Context, _: Request, query: AlertsQuery) -> AlertsPage:
     """Alerts and how their delivery stands, newest first."""
-    return await _outbox(context).page(**dict(query))
+    page = await _outbox(context).page(**dict(query))
+    alerts = fill_page(page.alerts)
+    if len(alerts) < len(page.alerts):
+        return AlertsPage(alerts=alerts, next_cursor=alerts[-1].key)
+    return page
 
 
 async def retry_alert(context: Context, request: Request, _: NoQuery) -> Alert:

@@ -19,6 +19,9 @@ class DirectSocket(Protocol):
     def write_now(self, framed: bytes) -> bool:
         """Write, unless the socket is behind or closing."""
 
+    def limit_backlog(self, size: int) -> None:
+        """Let the kernel hold only about `size` unsent bytes, so that slow reading shows."""
+
     def abort(self) -> None:
         """Drop the connection, which ASGI cannot do while unsent bytes are waiting."""
 

@@ -1,6 +1,7 @@
 """The Documents API."""
 
 import mimetypes
+import os
 from collections.abc import AsyncIterator
 from typing import BinaryIO
 from urllib.parse import quote
@@ -13,6 +14,7 @@ from runlens_stream.events.limits import KIB
 from runlens_stream.explain.documents import Manifest, open_document
 from runlens_stream.web.context import Context
 from runlens_stream.web.endpoints import Endpoint, NoQuery
+from runlens_stream.web.sending import PacedResponse
 
 _CHUNK_BYTES = 256 * KIB
 # An agent wrote the file. The sandbox gives it no script, no origin of ours and no network.
@@ -40,14 +42,21 @@ async def read_document(context: Context, request: Request, _: NoQuery) -> Respo
     path, scope = request.path_params["path"], context.settings.documents
     folder, manifest = await context.analyst.manifest(request.path_params["run_id"], scope)
     file = await context.workers.run(open_document, folder, manifest, path, scope)
+    size = os.fstat(file.fileno()).st_size
 
     async def chunks() -> AsyncIterator[bytes]:
-        while chunk := await context.workers.run(file.read, _CHUNK_BYTES):
+        left = size  # the file may still be growing
+        while chunk := await context.workers.run(file.read, min(left, _CHUNK_BYTES)):
+            left -= len(chunk)
             yield chunk
 
     name = quote(path.rpartition("/")[2], safe="")
-    headers = _HEADERS | {"Content-Disposition": f"inline; filename*=UTF-8''{name}"}
-    return _FileStream(file, chunks(), headers, _media_type(path))
+    headers = _HEADERS | {
+        "Content-Disposition": f"inline; filename*=UTF-8''{name}",
+        "Content-Length": str(size),  # without it, HTTP/1.0 cannot tell a cut copy from a whole one
+    }
+    response = _FileStream(file, chunks(), headers, _media_type(path))
+    return PacedResponse(response, context.settings.send_timeout)
 
 
 class _FileStream(StreamingResponse):

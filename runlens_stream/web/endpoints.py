@@ -18,6 +18,7 @@ from runlens_stream.events.filters import TypeFilter
 from runlens_stream.events.model import MAX_SEQUENCE
 from runlens_stream.web.context import Context
 from runlens_stream.web.errors import UnsupportedMediaTypeError
+from runlens_stream.web.sending import PIECE_BYTES, PacedResponse
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -61,7 +62,11 @@ def make_route(context: Context, path: str, endpoints: Sequence[Endpoint]) -> Ro
         if request.scope["query_string"]:
             query = parse_query(endpoint.query, request.query_params)
         answer = await endpoint.handler(context, request, query)
-        return answer if isinstance(answer, Response) else json_response(answer, endpoint.status)
+        if not isinstance(answer, Response):
+            answer = json_response(answer, endpoint.status)
+        if len(getattr(answer, "body", b"")) > PIECE_BYTES:  # a stream has no body
+            return PacedResponse(answer, context.settings.send_timeout)
+        return answer
 
     return Route(path, respond, methods=list(by_method))
 

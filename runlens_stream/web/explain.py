@@ -13,6 +13,7 @@ from runlens_stream.explain.metrics import Metrics
 from runlens_stream.explain.plot import Plot
 from runlens_stream.explain.waterfall import Selection, Waterfall, Window
 from runlens_stream.queries.analysis import SpanPage
+from runlens_stream.queries.pages import REPLY_BYTES
 from runlens_stream.queries.runs import page_events
 from runlens_stream.stores.reading import find_run
 from runlens_stream.web.context import Context
@@ -88,12 +89,13 @@ async def read_trace(context: Context, request: Request, query: TraceQuery) -> R
             run.legacy_trace,
             after,
             limit,
+            REPLY_BYTES,
             context.settings.max_line_bytes,
         )
-        return Trace(
+        return events_response(
+            lines,
             run_id=run.run_id,
             source="legacy_trace",
-            events=lines,
             next_sequence=after + len(lines),
             has_more=has_more,
         )

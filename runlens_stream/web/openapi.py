@@ -10,7 +10,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core.core_schema import DataclassField, ModelField, TypedDictField
 
 from runlens_stream import __version__
-from runlens_stream.web.credentials import COOKIE
+from runlens_stream.web.credentials import COOKIE_PREFIX
 from runlens_stream.web.endpoints import JSON, Endpoint
 from runlens_stream.web.errors import ErrorBody
 
@@ -18,7 +18,12 @@ _REFERENCE = "#/components/schemas/{model}"
 _PATH_PARAMETER = re.compile(r"\{(\w+)(?::\w+)?\}")
 _SECURITY = {
     "token": {"type": "http", "scheme": "bearer"},
-    "cookie": {"type": "apiKey", "in": "cookie", "name": COOKIE},
+    "cookie": {
+        "type": "apiKey",
+        "in": "cookie",
+        "name": f"{COOKIE_PREFIX}ID",
+        "description": "Set by `POST /api/session`. ID differs with the store and the token.",
+    },
     "ticket": {"type": "apiKey", "in": "query", "name": "ticket"},
 }
 

@@ -6,11 +6,9 @@ from starlette.responses import Response
 
 from runlens_stream.events.model import check_run_id
 from runlens_stream.web.context import Context
-from runlens_stream.web.credentials import COOKIE
 from runlens_stream.web.endpoints import JSON, Endpoint, NoQuery, read_json, validate
-from runlens_stream.web.errors import ForbiddenError
-
-_SESSION_SECONDS = 30 * 86_400
+from runlens_stream.web.errors import ForbiddenError, UnauthorizedError
+from runlens_stream.web.sign_outs import SIGN_IN_SECONDS
 
 
 class SignIn(BaseModel):
@@ -31,22 +29,33 @@ async def sign_in(context: Context, request: Request, _: NoQuery) -> Response:
     token = validate(SignIn, await read_json(context, request)).token
     if context.credentials.check_token(token.encode()).role != "all":
         raise ForbiddenError("the publish token may only publish")
-    return _set_cookie(
-        request, await context.credentials.sign(_SESSION_SECONDS, None), _SESSION_SECONDS
-    )
+    # A cookie that this one replaces keeps its id, so that signing out ends its copies too.
+    cookie = await context.credentials.make_cookie(await _current_sign_in(context, request))
+    return await _set_cookie(context, request, cookie, SIGN_IN_SECONDS)
 
 
-async def sign_out(_context: Context, request: Request, _: NoQuery) -> Response:
-    """Remove the cookie."""
-    return _set_cookie(request, "", 0)
+async def sign_out(context: Context, request: Request, _: NoQuery) -> Response:
+    """End the sign-in on every server of the store, close its streams and remove the cookie."""
+    if current := await _current_sign_in(context, request):
+        await context.credentials.sign_outs.add(current)
+    return await _set_cookie(context, request, "", 0)
 
 
-def _set_cookie(request: Request, value: str, seconds: int) -> Response:
+async def _current_sign_in(context: Context, request: Request) -> str | None:
+    cookie = request.cookies.get(await context.credentials.cookie_name(), "")
+    try:
+        return (await context.credentials.check_cookie(cookie)).sign_in
+    except UnauthorizedError:
+        return None
+
+
+async def _set_cookie(context: Context, request: Request, value: str, seconds: int) -> Response:
+    name = await context.credentials.cookie_name()
     response = Response(status_code=204)
     # With no Path, the browser scopes it to this route's folder, under any proxy's prefix.
     secure = request.url.scheme == "https" or request.headers.get("origin", "").startswith("https:")
     response.set_cookie(
-        COOKIE, value, seconds, path=None, secure=secure, httponly=True, samesite="strict"
+        name, value, seconds, path=None, secure=secure, httponly=True, samesite="strict"
     )
     return response
 
@@ -55,7 +64,7 @@ async def make_ticket(context: Context, request: Request, _: NoQuery) -> Ticket:
     """A credential for `?ticket=` that reads one run until it expires."""
     wanted = validate(TicketRequest, await read_json(context, request))
     return Ticket(
-        ticket=await context.credentials.sign(wanted.expires_in, check_run_id(wanted.run_id))
+        ticket=await context.credentials.make_ticket(check_run_id(wanted.run_id), wanted.expires_in)
     )
 
 

@@ -3,54 +3,30 @@
 from collections.abc import AsyncGenerator
 
 from pydantic import Field
-from pydantic_core import to_json
 from sse_starlette import EventSourceResponse
-from starlette.datastructures import Headers
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from runlens_stream.bus.streams.batch import Batch
 from runlens_stream.bus.streams.subscription import Subscription
-from runlens_stream.errors import RunLensError, StoreUnavailableError, TooManySubscribersError
-from runlens_stream.events.entries import Record
+from runlens_stream.errors import StoreUnavailableError, TooManySubscribersError
 from runlens_stream.events.model import ALL_RUNS, check_run_id
 from runlens_stream.web.context import Context
 from runlens_stream.web.direct import direct_socket
 from runlens_stream.web.endpoints import Endpoint
-from runlens_stream.web.errors import RETRY_SECONDS, error_response
+from runlens_stream.web.sse_frames import EVENT_STREAM, encode_batch, refusal_response
 from runlens_stream.web.streaming import (
     StreamQuery,
-    close_on_expiry,
+    close_with_grant,
     direct_writer,
     give_up,
     open_subscription,
 )
 
-EVENT_STREAM = "text/event-stream"
-# A browser would take a frame with one of these names for an event of the connection itself.
-_BROWSER_EVENTS = ("error", "open")
-
 
 class SseQuery(StreamQuery):
     named: bool = Field(False, description="Name each frame by its event's type.")
-
-
-def encode_batch(batch: Batch, *, named: bool) -> bytes:
-    if not batch.items:
-        return b": heartbeat\nid: %s\n\n" % batch.cursor.encode()
-    frames = []
-    name: str
-    for cursor, item in batch.items:
-        if not isinstance(item, Record):
-            name, data = item.type, to_json(item.data | {"cursor": cursor})
-        elif named and item.event_type not in _BROWSER_EVENTS:
-            name, data = item.event_type, item.encoded
-        else:
-            frames.append(b"id: %s\ndata: %s\n\n" % (cursor.encode(), item.encoded))
-            continue
-        frames.append(b"id: %s\nevent: %s\ndata: %s\n\n" % (cursor.encode(), name.encode(), data))
-    return b"".join(frames)
 
 
 def _encode_named(batch: Batch) -> list[bytes]:
@@ -87,9 +63,9 @@ class SseStream(EventSourceResponse):
         try:
             self._context.admit_subscriber()
         except TooManySubscribersError as refusal:
-            await _refuse(scope, refusal)(scope, receive, send)
+            await refusal_response(scope, refusal)(scope, receive, send)
             return
-        expiry = close_on_expiry(scope, self._subscription.close)
+        stop_watching = close_with_grant(self._context, scope, self._subscription.close)
         try:
             await super().__call__(scope, receive, send)
             socket = direct_socket(scope)
@@ -100,19 +76,8 @@ class SseStream(EventSourceResponse):
                 give_up(self._context, scope, "sse", self._subscription.request.run_id, error)
         finally:
             self._context.subscribers -= 1
-            if expiry:
-                expiry.cancel()
-
-
-def _refuse(scope: Scope, error: RunLensError) -> Response:
-    """An EventSource gives up for good on an error status, so it is told to come back instead."""
-    if EVENT_STREAM not in Headers(scope=scope).get("accept", ""):
-        return error_response(error)
-    frame = b"retry: %d\nevent: stream.refused\ndata: %s\n\n" % (
-        RETRY_SECONDS * 1000,
-        to_json(error.describe()),
-    )
-    return Response(frame, headers={"Cache-Control": "no-store"}, media_type=EVENT_STREAM)
+            if stop_watching:
+                stop_watching()
 
 
 async def _stream(context: Context, request: Request, run_id: str, query: SseQuery) -> Response:
@@ -122,7 +87,7 @@ async def _stream(context: Context, request: Request, run_id: str, query: SseQue
     try:
         subscription = await open_subscription(context, request.scope, run_id, query)
     except StoreUnavailableError as error:
-        return _refuse(request.scope, error)
+        return refusal_response(request.scope, error)
     if last_event_id and subscription.is_over:
         return Response(status_code=204)
     return SseStream(context, request.scope, subscription, named=query.named)

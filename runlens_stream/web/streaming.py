@@ -37,18 +37,37 @@ async def open_subscription(
         raise ForbiddenError("a ticket may only read the run that it was made for")
     if grant.expires and grant.expires <= time.time():
         raise UnauthorizedError("the ticket or sign-in has expired")
+    if grant.sign_in and scope["type"] == "websocket":  # which may have been admitted long ago
+        await context.credentials.sign_outs.check(grant.sign_in)
     request = StreamRequest(
         run_id, query.types, query.cursor, query.after_sequence, query.tail, query.follow
     )
     return await context.bus.streams.open(request)
 
 
-def close_on_expiry(scope: Scope, close: Callable[[], object]) -> asyncio.TimerHandle | None:
-    """A stream does not outlive the ticket or sign-in that opened it."""
+def close_with_grant(
+    context: Context, scope: Scope, close: Callable[[], object]
+) -> Callable[[], None] | None:
+    """A stream does not outlive the ticket or sign-in that opened it.
+
+    Returns what to call when the stream ends by itself, or None if its grant never ends.
+    """
     grant: Grant = scope.get(GRANT, EVERYTHING)
     if grant.expires is None:
         return None
-    return asyncio.get_running_loop().call_later(grant.expires - time.time(), close)
+    expiry = asyncio.get_running_loop().call_later(grant.expires - time.time(), close)
+    sign_in = grant.sign_in
+    if sign_in is None:
+        return expiry.cancel
+    sign_outs = context.credentials.sign_outs
+    sign_outs.add_listener(sign_in, close)
+    context.bus.background.ensure_running(sign_outs.poll)
+
+    def stop_watching() -> None:
+        expiry.cancel()
+        sign_outs.remove_listener(sign_in, close)
+
+    return stop_watching
 
 
 def direct_writer(scope: Scope, encode: Encoder) -> DirectWriter:

@@ -21,7 +21,7 @@ from runlens_stream.web.endpoints import parse_query, validate
 from runlens_stream.web.streaming import (
     Encoder,
     StreamQuery,
-    close_on_expiry,
+    close_with_grant,
     direct_writer,
     give_up,
     open_subscription,
@@ -154,14 +154,14 @@ class Socket:
     async def _relay(self, subscription_id: str, subscription: Subscription) -> None:
         scope, encode = self._websocket.scope, _encoder(subscription_id)
         batches = subscription.batches(direct_writer(scope, encode))
-        expiry = close_on_expiry(scope, subscription.close)
+        stop_watching = close_with_grant(self._context, scope, subscription.close)
         try:
             ended = False
             async for batch in batches:
                 ended = batch.ends_stream
                 await self._send(batch.encoded(encode))
                 del batch  # an idle subscriber must not keep its last batch alive
-            if not ended:  # the bus closed or the ticket expired
+            if not ended:  # the bus closed, or the ticket or sign-in ended
                 await self._close(1001)
         except Exception as error:  # noqa: BLE001 - a failing observer disturbs nothing
             if isinstance(error, TimeoutError) or not isinstance(
@@ -172,8 +172,8 @@ class Socket:
         finally:
             if self._senders.get(subscription_id) is asyncio.current_task():
                 self._forget(subscription_id)
-            if expiry:
-                expiry.cancel()
+            if stop_watching:
+                stop_watching()
             await batches.aclose()
 
     async def _send(self, messages: list[bytes]) -> None:

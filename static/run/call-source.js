@@ -22,6 +22,8 @@ export class Calls {
   /** @type {CallRow[]} */
   #rows = [];
   #offset = 0;
+  /** How many rows a window has. The server sends fewer if they are very large. */
+  #windowSize = WINDOW;
   /**
    * Where the next window starts. Null is the end, wherever that is by then.
    * @type {number | null}
@@ -71,7 +73,7 @@ export class Calls {
    */
   setViewport(first, end, isFollowing) {
     const middle = Math.floor((first + end) / 2);
-    this.#nextOffset = isFollowing ? null : Math.max(0, middle - WINDOW / 2);
+    this.#nextOffset = isFollowing ? null : Math.max(0, middle - Math.floor(this.#windowSize / 2));
     if (end > first && !(this.at(first) && this.at(end - 1))) this.refresh();
   }
 
@@ -155,6 +157,7 @@ export class Calls {
       return old && isSame(old, row) ? old : row;
     });
     this.#offset = page.offset;
+    this.#windowSize = page.rows.length < page.total ? page.rows.length : WINDOW;
     this.total = page.total;
     this.isComplete = true;
     this.#onChange();

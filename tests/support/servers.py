@@ -13,7 +13,7 @@ from pathlib import Path
 import uvicorn
 
 from runlens_stream import Settings, create_app
-from runlens_stream.server.protocols import HttpProtocol, WebSocketProtocol
+from runlens_stream.server.protocols import WebSocketProtocol, http_protocol
 from tests.support.waiting import PATIENCE, eventually
 
 PROJECT = Path(__file__).parents[2]
@@ -28,7 +28,7 @@ class _Server(uvicorn.Server):
 @contextlib.asynccontextmanager
 async def serving_app(app, *, direct=True):
     """Yields the URL. `direct` offers the direct-write extension, as `serve` does."""
-    protocols = {"http": HttpProtocol, "ws": WebSocketProtocol} if direct else {}
+    protocols = {"http": http_protocol(PATIENCE), "ws": WebSocketProtocol} if direct else {}
     config = uvicorn.Config(app, port=0, log_config=None, ws_per_message_deflate=False, **protocols)
     server = _Server(config)
     task = asyncio.create_task(server.serve())

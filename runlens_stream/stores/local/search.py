@@ -169,4 +169,12 @@ def _find(db: sqlite3.Connection, query: SearchQuery) -> list[SearchHit]:
         f"AND microseconds >= :since AND microseconds < :until ORDER BY {key} DESC LIMIT :limit",
         values,
     )
-    return [SearchHit((microseconds, row_id), event) for microseconds, row_id, event in rows]
+    hits = []
+    size = 0
+    for microseconds, row_id, event in rows:
+        hits.append(SearchHit((microseconds, row_id), event))
+        size += len(event)
+        if size > query.most_bytes:
+            break
+    rows.close()
+    return hits

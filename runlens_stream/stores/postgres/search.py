@@ -31,18 +31,23 @@ _EDGE = """
 SELECT microseconds FROM runlens_search WHERE microseconds < $1
 ORDER BY microseconds DESC OFFSET $2 LIMIT 1
 """
+# The events that lie past the limit in bytes are not sent.
 _FIND = """
-SELECT hit.*, (
-    SELECT convert_to(event, 'UTF8') FROM runlens_events JOIN runlens_runs ON run = number
-    WHERE run_id = hit.run_id AND sequence = hit.sequence
-) AS event FROM (
+SELECT hit.*, CASE WHEN sum(octet_length(event)) OVER newest_first - octet_length(event) <= $9
+    THEN convert_to(event, 'UTF8') END AS event
+FROM (
     SELECT microseconds, id, run_id, sequence FROM runlens_search
     WHERE microseconds >= $1 AND microseconds < $2 AND (microseconds, id) < ($3, $4)
         AND ($5::text IS NULL OR run_id = $5)
         AND ($6::text IS NULL OR lexemes @@ $6::text::tsquery)
         AND words LIKE ALL ($7::text[])
     ORDER BY microseconds DESC, id DESC LIMIT $8
-) AS hit ORDER BY microseconds DESC, id DESC
+) AS hit LEFT JOIN LATERAL (
+    SELECT event FROM runlens_events JOIN runlens_runs ON run = number
+    WHERE run_id = hit.run_id AND sequence = hit.sequence LIMIT 1
+) AS stored ON true
+WINDOW newest_first AS (ORDER BY microseconds DESC, id DESC)
+ORDER BY microseconds DESC, id DESC
 """
 
 
@@ -94,7 +99,7 @@ class PostgresSearch(SearchIndex):
         ]
         below = query.below or (query.until, 0)
         wanted = " & ".join(lexemes) or None
-        values = (query.until, *below, query.run_id, wanted, phrases, query.limit)
+        values = (query.until, *below, query.run_id, wanted, phrases, query.limit, query.most_bytes)
         async with self._database.transaction(_SEARCH_SECONDS) as connection:
             # A common word wants the time index and a rare one the word index. The planner
             # overrates a word that it has no statistics for, and may walk through all time for
@@ -107,11 +112,16 @@ class PostgresSearch(SearchIndex):
                 await connection.execute("SET LOCAL enable_indexscan = off")
                 rows = await connection.fetch(_FIND, query.since, *values)
             hits = []
+            size = 0
             for row in rows:
                 event = row["event"] or await _from_archive(
                     connection, row["run_id"], row["sequence"]
                 )
-                hits += [SearchHit((row["microseconds"], row["id"]), event)] if event else []
+                if event:
+                    hits.append(SearchHit((row["microseconds"], row["id"]), event))
+                    size += len(event)
+                if size > query.most_bytes:
+                    break
             return hits
 
 
