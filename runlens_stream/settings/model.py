@@ -27,6 +27,9 @@ from runlens_stream.events.codec import describe_validation_error
 from runlens_stream.events.limits import MIB, Limits
 from runlens_stream.settings.alert_rules import AlertRule, WebhookSecret, WebhookUrl
 
+_REQUEST_BYTES = 16 * MIB
+_REQUEST_EVENTS = 100_000
+_REQUEST_MEMORY = 200 * MIB
 _WEBHOOK_RULE = "tool.failed"
 _ORIGIN = re.compile(r"https?://[^/\s?#@]+", re.IGNORECASE)
 
@@ -106,8 +109,9 @@ class Settings(BaseSettings):
 
     max_event_bytes: Size = ByteSize(MIB)
     max_event_depth: int = Field(64, ge=1, le=Limits.DEEPEST)
-    max_request_bytes: Size = ByteSize(16 * MIB)
-    max_request_events: PositiveInt = 100_000
+    max_request_bytes: Size = ByteSize(_REQUEST_BYTES)
+    max_request_events: PositiveInt = _REQUEST_EVENTS
+    max_request_memory: Size | None = None
     max_line_bytes: Annotated[ByteSize, Field(ge=MIB)] = ByteSize(16 * MIB)
     max_subscribers: PositiveInt = 15_000
     max_socket_subscriptions: PositiveInt = 100
@@ -142,6 +146,14 @@ class Settings(BaseSettings):
     @property
     def limits(self) -> Limits:
         return Limits(int(self.max_event_bytes), self.max_event_depth)
+
+    @property
+    def request_memory(self) -> int:
+        """`max_request_memory`. Unless it is set, it grows with the other limits of a request."""
+        raised_by = max(
+            1, self.max_request_bytes / _REQUEST_BYTES, self.max_request_events / _REQUEST_EVENTS
+        )
+        return int(self.max_request_memory or _REQUEST_MEMORY * raised_by)
 
     def require_safe_access(self, *, listening: bool) -> None:
         """Refuse settings that would let the network in without a token."""

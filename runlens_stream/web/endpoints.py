@@ -1,6 +1,5 @@
 """Declaring a route once, for both the router and the OpenAPI description."""
 
-import zlib
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, TypeVar
@@ -8,22 +7,21 @@ from typing import Annotated, Any, TypeVar
 from pydantic import BaseModel, Field, ValidationError
 from pydantic_core import to_json
 from starlette.datastructures import QueryParams
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from runlens_stream.errors import InvalidEventError, InvalidRequestError, LimitExceededError
-from runlens_stream.events.codec import describe_validation_error, parse_json
+from runlens_stream.errors import InvalidRequestError
+from runlens_stream.events.codec import describe_validation_error
 from runlens_stream.events.filters import TypeFilter
 from runlens_stream.events.model import MAX_SEQUENCE
+from runlens_stream.web.bodies import JSON
 from runlens_stream.web.context import Context
-from runlens_stream.web.errors import UnsupportedMediaTypeError
 from runlens_stream.web.sending import PIECE_BYTES, PacedResponse
 
 Model = TypeVar("Model", bound=BaseModel)
 
 Count = Annotated[int, Field(ge=0, le=MAX_SEQUENCE)]
-JSON = "application/json"
 _PRIVATE = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 
@@ -94,60 +92,3 @@ def events_response(encoded: Sequence[bytes], **fields: object) -> Response:
     """An object with `fields` and `events`, which are spliced in as they were stored."""
     events = b",".join(encoded)
     return Response(b'%s,"events":[%s]}' % (to_json(fields)[:-1], events), 200, _PRIVATE, JSON)
-
-
-def media_type(request: Request, accepted: Sequence[str]) -> str:
-    """A browser sends a form or plain text to any site without asking, so those are refused."""
-    given = request.headers.get("content-type", "").partition(";")[0].strip().lower()
-    if given not in accepted:
-        raise UnsupportedMediaTypeError(
-            f"send the header Content-Type: {' or '.join(accepted[:2])}"
-        )
-    return given
-
-
-async def read_body(context: Context, request: Request) -> bytes:
-    """The body, decompressed, and refused as soon as it passes the limit."""
-    limit = int(context.settings.max_request_bytes)
-    declared = request.headers.get("content-length", "")
-    _check_size(int(declared) if declared.isdecimal() else 0, limit)
-    chunks, size = [], 0
-    try:
-        async for chunk in request.stream():
-            chunks.append(chunk)
-            _check_size(size := size + len(chunk), limit)
-    except ClientDisconnect:
-        raise InvalidRequestError("the connection closed before the body's end") from None
-    encoding = request.headers.get("content-encoding", "identity").lower()
-    if encoding == "identity":
-        return b"".join(chunks)
-    if encoding not in ("gzip", "deflate"):
-        raise UnsupportedMediaTypeError("Content-Encoding must be gzip, deflate or absent")
-    return await context.workers.run(_decompress, b"".join(chunks), limit)
-
-
-async def read_json(context: Context, request: Request) -> Any:
-    media_type(request, (JSON,))
-    try:
-        return parse_json(await read_body(context, request))
-    except InvalidEventError as error:
-        raise InvalidRequestError(f"the body is {error.message}") from None
-
-
-def _check_size(size: int, limit: int) -> None:
-    if size > limit:
-        raise LimitExceededError(
-            f"a request may be at most {limit} bytes (max_request_bytes)", limit="max_request_bytes"
-        )
-
-
-def _decompress(compressed: bytes, limit: int) -> bytes:
-    inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)  # either header
-    try:
-        body = inflater.decompress(compressed, limit + 1)
-    except zlib.error:
-        body = b""
-    _check_size(len(body), limit)
-    if not inflater.eof or inflater.unused_data:
-        raise InvalidRequestError("the body is not one whole gzip or deflate stream")
-    return body

@@ -1,34 +1,22 @@
 """Publishing events and reading them back."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 from starlette.requests import Request
 from starlette.responses import Response
 
-from runlens_stream.errors import InvalidEventError, LimitExceededError
-from runlens_stream.events.codec import Draft, TooDeepError, parse_json
-from runlens_stream.events.limits import KIB
+from runlens_stream.events.memory import SMALL_BODY_BYTES
 from runlens_stream.events.model import ObservabilityEvent
 from runlens_stream.queries.runs import ProblemView, page_events
 from runlens_stream.stores.reading import find_run
+from runlens_stream.web.bodies import JSON, media_type, read_body
 from runlens_stream.web.context import Context
-from runlens_stream.web.endpoints import (
-    JSON,
-    Count,
-    Endpoint,
-    TypesQuery,
-    events_response,
-    json_response,
-    media_type,
-    read_body,
-)
+from runlens_stream.web.drafting import draft_large, draft_small
+from runlens_stream.web.endpoints import Count, Endpoint, TypesQuery, events_response, json_response
 
 NDJSON = "application/x-ndjson"
 _MEDIA_TYPES = (JSON, NDJSON, "application/ndjson", "application/jsonl", "application/x-jsonlines")
-# Checking a larger body would hold up the streams, so it is done in a thread.
-_INLINE_BYTES = 128 * KIB
 
 
 class PublishQuery(BaseModel):
@@ -81,37 +69,16 @@ async def publish_events(context: Context, request: Request, query: PublishQuery
     run_id = request.path_params["run_id"]
     media_type(request, _MEDIA_TYPES)
     body = await read_body(context, request)
-
-    def draft() -> list[Draft]:
-        return context.bus.draft(
-            run_id, _parse_body(body, context), None if query.lenient else context.limits
-        )
-
-    drafts = draft() if len(body) <= _INLINE_BYTES else await context.workers.run(draft)
+    limits = None if query.lenient else context.limits
+    if len(body) <= SMALL_BODY_BYTES:
+        drafts = draft_small(context, run_id, body, limits)
+    else:  # checking it here would hold up the streams
+        drafts = await context.workers.run(draft_large, context, run_id, body, limits)
+    del body  # each of these may be tens of megabytes
     events = await context.bus.publish_drafts(run_id, drafts)
+    del drafts
     receipts = [{"event_id": event.event_id, "sequence": event.sequence} for event in events]
     return json_response({"run_id": run_id, "events": receipts}, 201)
-
-
-def _parse_body(body: bytes, context: Context) -> Iterator[object]:
-    try:
-        events: list[Any]
-        try:
-            whole = parse_json(body)
-            events, are_lines = whole if isinstance(whole, list) else [whole], False
-        except InvalidEventError:
-            lines = body.removeprefix(b"\xef\xbb\xbf").split(b"\n")
-            events, are_lines = [line for line in lines if line.strip()], True
-            if len(events) < 2 or not events[0].rstrip().endswith(b"}"):
-                raise
-        if len(events) > (most := context.settings.max_request_events):
-            raise LimitExceededError(
-                f"a request may hold at most {most} events (max_request_events)",
-                limit="max_request_events",
-            )
-        yield from map(parse_json, events) if are_lines else events
-    except TooDeepError:
-        raise context.limits.too_deep() from None
 
 
 async def read_events(context: Context, request: Request, query: EventsQuery) -> Response:

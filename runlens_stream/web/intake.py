@@ -1,5 +1,6 @@
 """Routes that take in other systems' telemetry."""
 
+from functools import partial
 from typing import Any
 
 from starlette.requests import Request
@@ -9,17 +10,10 @@ from runlens_stream.errors import InvalidRequestError, StorageError, StoreUnavai
 from runlens_stream.integrations.claude_code import Hook
 from runlens_stream.integrations.otlp import decoding
 from runlens_stream.integrations.otlp.decoding import PROTOBUF
+from runlens_stream.integrations.otlp.metering import read_within
+from runlens_stream.web.bodies import JSON, media_type, read_body, read_json
 from runlens_stream.web.context import Context
-from runlens_stream.web.endpoints import (
-    JSON,
-    Endpoint,
-    NoQuery,
-    json_response,
-    media_type,
-    read_body,
-    read_json,
-    validate,
-)
+from runlens_stream.web.endpoints import Endpoint, NoQuery, json_response, validate
 from runlens_stream.web.errors import error_response
 
 
@@ -30,7 +24,8 @@ async def receive_traces(context: Context, request: Request, _: NoQuery) -> Resp
     try:
         body = await read_body(context, request)
         content = await context.integrations.content_policy()
-        refusal = await context.integrations.otlp.accept(lambda: read(body), content)
+        spans = partial(read_within, read, body, content, context.settings.request_memory)
+        refusal = await context.integrations.otlp.accept(spans, content)
     except InvalidRequestError as error:
         response = error_response(error)
         response.status_code = 400  # as OTLP asks

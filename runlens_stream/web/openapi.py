@@ -10,8 +10,9 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core.core_schema import DataclassField, ModelField, TypedDictField
 
 from runlens_stream import __version__
+from runlens_stream.web.bodies import JSON
 from runlens_stream.web.credentials import COOKIE_PREFIX
-from runlens_stream.web.endpoints import JSON, Endpoint
+from runlens_stream.web.endpoints import Endpoint
 from runlens_stream.web.errors import ErrorBody
 
 _REFERENCE = "#/components/schemas/{model}"

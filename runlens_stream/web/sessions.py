@@ -5,8 +5,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from runlens_stream.events.model import check_run_id
+from runlens_stream.web.bodies import JSON, read_json
 from runlens_stream.web.context import Context
-from runlens_stream.web.endpoints import JSON, Endpoint, NoQuery, read_json, validate
+from runlens_stream.web.endpoints import Endpoint, NoQuery, validate
 from runlens_stream.web.errors import ForbiddenError, UnauthorizedError
 from runlens_stream.web.sign_outs import SIGN_IN_SECONDS
 

@@ -3,14 +3,18 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 from pydantic import Field, TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
 from runlens_stream.errors import InvalidEventError, InvalidRequestError, MissingExtraError
 from runlens_stream.events.codec import describe_validation_error, parse_json
+from runlens_stream.events.memory import Budget, footprint, parse_within, parsed_size
+from runlens_stream.integrations.otlp.wire import spend_on_message
 from runlens_stream.integrations.spans import SpanData
+
+Item = TypeVar("Item")
 
 PROTOBUF = "application/x-protobuf"
 
@@ -51,14 +55,16 @@ def require_protobuf(feature: str) -> None:
         raise MissingExtraError(feature, "otel") from None
 
 
-def read_protobuf(body: bytes) -> Iterator[Received]:
+def read_protobuf(body: bytes, budget: Budget | None = None) -> Iterator[Received]:
     require_protobuf("OTLP in protobuf")
     from google.protobuf.message import DecodeError
     from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
     try:
+        if budget:
+            spend_on_message(body, ExportTraceServiceRequest.DESCRIPTOR, budget)
         request = ExportTraceServiceRequest.FromString(body)
-    except DecodeError:
+    except (DecodeError, ValueError):
         raise InvalidRequestError("the body is not an ExportTraceServiceRequest") from None
     for scoped in (scoped for part in request.resource_spans for scoped in part.scope_spans):
         scope = scoped.scope.name
@@ -106,6 +112,8 @@ def _protobuf_value(value: Any) -> Any:
 
 # The JSON encoding. Any field may be absent or null, and 64-bit numbers may be text.
 _Unsigned = Annotated[int, Field(ge=0, lt=2**64)]
+# Failing fast, or each of a million bad items would get an error of its own.
+_List = Annotated[list[Item], Field(fail_fast=True)]
 
 
 class _Value(TypedDict, total=False):
@@ -123,16 +131,16 @@ class _Pair(TypedDict, total=False):
 
 
 class _Array(TypedDict, total=False):
-    values: list[_Value] | None
+    values: _List[_Value] | None
 
 
 class _Pairs(TypedDict, total=False):
-    values: list[_Pair] | None
+    values: _List[_Pair] | None
 
 
 class _Named(TypedDict, total=False):
     name: str | None
-    attributes: list[_Pair] | None
+    attributes: _List[_Pair] | None
 
 
 class _Status(TypedDict, total=False):
@@ -148,37 +156,77 @@ class _Span(_Named, total=False):
     startTimeUnixNano: _Unsigned | None
     endTimeUnixNano: _Unsigned | None
     status: _Status | None
-    events: list[_Named] | None
+    events: _List[_Named] | None
 
 
+class _Scope(TypedDict, total=False):
+    name: str | None
+
+
+# The outer lists are checked an item at a time, so that the request is never held twice.
 class _ScopeSpans(TypedDict, total=False):
-    scope: _Named | None
-    spans: list[_Span] | None
+    scope: _Scope | None
+    spans: list[Any] | None
 
 
 class _ResourceSpans(TypedDict, total=False):
-    scopeSpans: list[_ScopeSpans] | None
+    scopeSpans: list[Any] | None
 
 
 class _Request(TypedDict, total=False):
-    resourceSpans: list[_ResourceSpans] | None
+    resourceSpans: list[Any] | None
 
 
 _REQUEST = TypeAdapter(_Request)
+_RESOURCE_SPANS = TypeAdapter(_ResourceSpans)
+_SCOPE_SPANS = TypeAdapter(_ScopeSpans)
+_SPAN = TypeAdapter(_Span)
 
 
-def read_json(body: bytes) -> Iterator[Received]:
+def read_json(body: bytes, budget: Budget | None = None) -> Iterator[Received]:
+    request = _validate(_REQUEST, _parse(body, budget), "")
+    for part, outer in _take_each(_RESOURCE_SPANS, request.get("resourceSpans"), "resourceSpans"):
+        for scoped, inner in _take_each(_SCOPE_SPANS, part.get("scopeSpans"), f"{outer}scopeSpans"):
+            scope = (scoped.get("scope") or {}).get("name") or ""
+            for span, _ in _take_each(_SPAN, scoped.get("spans"), f"{inner}spans", budget):
+                yield _json_span(span, scope)
+
+
+def _parse(body: bytes, budget: Budget | None) -> Any:
     try:
-        request = _REQUEST.validate_python(parse_json(body))
+        if budget is None:
+            return parse_json(body)
+        budget.spend(parsed_size(body))
+        return parse_within(body, budget)
     except InvalidEventError as error:
         raise InvalidRequestError(f"the body is {error.message}") from None
+
+
+def _take_each(
+    adapter: TypeAdapter[Item], items: list[Any] | None, field: str, budget: Budget | None = None
+) -> Iterator[tuple[Item, str]]:
+    """Empty the list. Each item comes checked, with the start of its own fields' names."""
+    items = items or []
+    items.reverse()
+    for index in range(len(items)):
+        prefix = f"{field}.{index}."
+        size = 0
+        if budget:
+            size = footprint(items[-1]).containers
+            budget.require(size)
+        yield _validate(adapter, items.pop(), prefix), prefix
+        if budget:
+            budget.refund(size)
+
+
+def _validate(adapter: TypeAdapter[Item], value: object, prefix: str) -> Item:
+    try:
+        return adapter.validate_python(value)
     except ValidationError as error:
         field, message = describe_validation_error(error)
-        raise InvalidRequestError(f"not an OTLP request: {message.strip()}", field=field) from None
-    for part in request.get("resourceSpans") or ():
-        for scoped in part.get("scopeSpans") or ():
-            scope = (scoped.get("scope") or {}).get("name") or ""
-            yield from (_json_span(span, scope) for span in scoped.get("spans") or ())
+        place = prefix if field else prefix.removesuffix(".")
+        cause = (place + message).strip()
+        raise InvalidRequestError(f"not an OTLP request: {cause}", field=place + field) from None
 
 
 def json_reply(refusal: Refusal | None) -> dict[str, Any]:

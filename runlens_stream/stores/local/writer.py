@@ -117,7 +117,7 @@ class LogWriter:
             if size and size != scan.size:
                 size -= self._set_aside_torn_tail(descriptor, path)
             ending = b"\n" if scan.end.unended and records else b""
-            data = memoryview(ending + b"".join([record.encoded + b"\n" for record in records]))
+            data = memoryview(ending + b"\n".join([*(record.encoded for record in records), b""]))
             end = size + len(data)
             try:
                 while data:
