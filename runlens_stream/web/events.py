@@ -6,6 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from starlette.requests import Request
 from starlette.responses import Response
 
+from runlens_stream.errors import EventsMissingError
 from runlens_stream.events.memory import SMALL_BODY_BYTES
 from runlens_stream.events.model import ObservabilityEvent
 from runlens_stream.queries.runs import ProblemView, page_events
@@ -21,6 +22,7 @@ _MEDIA_TYPES = (JSON, NDJSON, "application/ndjson", "application/jsonl", "applic
 
 class PublishQuery(BaseModel):
     lenient: bool = Field(False, description="Apply the rules for reading a log instead.")
+    min_sequence: Count = Field(0, description="Refuse unless the run has this many events.")
 
 
 class NewEvent(BaseModel):
@@ -75,10 +77,21 @@ async def publish_events(context: Context, request: Request, query: PublishQuery
     else:  # checking it here would hold up the streams
         drafts = await context.workers.run(draft_large, context, run_id, body, limits)
     del body  # each of these may be tens of megabytes
+    if query.min_sequence:
+        await _require_events(context, run_id, query.min_sequence)
     events = await context.bus.publish_drafts(run_id, drafts)
     del drafts
     receipts = [{"event_id": event.event_id, "sequence": event.sequence} for event in events]
     return json_response({"run_id": run_id, "events": receipts}, 201)
+
+
+async def _require_events(context: Context, run_id: str, count: int) -> None:
+    run = await context.store.run(run_id)
+    last_sequence = run.head.sequence if run else 0
+    if last_sequence < count:
+        raise EventsMissingError(
+            "the run has fewer events than min_sequence", last_sequence=last_sequence
+        )
 
 
 async def read_events(context: Context, request: Request, query: EventsQuery) -> Response:
