@@ -16,6 +16,7 @@ from runlens_stream.errors import LimitExceededError
 from runlens_stream.events.codec import parse_json
 from runlens_stream.events.limits import KIB, MIB
 
+MEMORY_LIMIT = "max_request_memory"
 # No body of this size comes near the limit, so the usual request is spared all estimates.
 SMALL_BODY_BYTES = 128 * KIB
 
@@ -47,7 +48,7 @@ class Budget:
             raise LimitExceededError(
                 f"this request could take over {self._limit / MIB:g} MiB of memory "
                 "(max_request_memory); send fewer values or shorter texts at a time",
-                limit="max_request_memory",
+                limit=MEMORY_LIMIT,
             )
 
     def spend(self, size: int) -> None:
@@ -75,7 +76,9 @@ def parse_within(text: bytes, budget: Budget) -> Any:
 def parsed_size(text: bytes) -> int:
     """The most that JSON or NDJSON takes once parsed, even if only its start is valid."""
     size = 0
-    for marks, strings in _marks_and_strings(text):
+    for parts in _split_at_quotes(text):
+        marks = b'"'.join(parts[::2])
+        strings = parts[1::2]
         size += sum(marks.count(mark) * weight for mark, weight in _MARK_WEIGHTS.items())
         size += marks.translate(_NUMBERS_AS_ZEROS).count(b",00") * _NUMBER  # 0 to 9 are shared
         keys = min(marks.count(b":"), len(strings))
@@ -86,16 +89,24 @@ def parsed_size(text: bytes) -> int:
     return size
 
 
-def _marks_and_strings(text: bytes) -> Iterator[tuple[bytes, list[bytes]]]:
-    """What stands outside strings, and the strings, in chunks that cut no string."""
+def blank_strings(text: bytes) -> bytes:
+    """The same JSON with each string's characters, which may be brackets, set to zero."""
+    chunks = []
+    for parts in _split_at_quotes(text):
+        parts[1::2] = [bytes(len(string)) for string in parts[1::2]]
+        chunks.append(b'"'.join(parts))
+    return b"".join(chunks)
+
+
+def _split_at_quotes(text: bytes) -> Iterator[list[bytes]]:
+    """By turns what stands outside a string and inside one, in chunks that cut no string."""
     text = text.replace(b"\\\\", b"__").replace(b'\\"', b"__")
     start = 0
     while start < len(text):
         end = start + _CHUNK_BYTES
         if text.count(b'"', start, end) % 2:
             end = text.find(b'"', end) + 1 or len(text)
-        parts = text[start:end].split(b'"')
-        yield b'"'.join(parts[::2]), parts[1::2]
+        yield text[start:end].split(b'"')
         start = end
 
 

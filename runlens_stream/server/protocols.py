@@ -10,6 +10,7 @@ from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIO
 from websockets.frames import Frame, Opcode
 from websockets.http11 import Request
 
+from runlens_stream.server.heads import LimitingHeads
 from runlens_stream.server.http10 import respond_without_chunks
 from runlens_stream.server.stalls import DroppingStalledClients
 from runlens_stream.server.upgrades import DecliningUpgrades
@@ -29,7 +30,7 @@ def _limit_backlog(transport: asyncio.Transport, size: int) -> None:
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, size)
 
 
-class HttpProtocol(DecliningUpgrades, DroppingStalledClients):
+class HttpProtocol(LimitingHeads, DecliningUpgrades, DroppingStalledClients):
     def on_message_begin(self) -> None:
         super().on_message_begin()
         cast("dict[str, Any]", self.scope)["extensions"] = {EXTENSION: self}

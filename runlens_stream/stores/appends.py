@@ -8,6 +8,7 @@ from runlens_stream.errors import EventConflictError, RunCorruptError
 from runlens_stream.events.codec import Draft
 from runlens_stream.events.entries import Position, Record, extend_checksum
 from runlens_stream.events.model import ObservabilityEvent
+from runlens_stream.events.packed import PackedEvent, pack
 
 _COMPARED_FIELDS = ("event_type", "source", "data", "duration_ms", "parent_event_id")
 
@@ -57,6 +58,8 @@ class AppendPlan:
             known = fresh[event_id].event if event_id in fresh else self.events.get(event_id)
             if known is None and not draft.has_new_id and (record := self._find_stored(event_id)):
                 known = record.event()
+                if isinstance(draft.event, PackedEvent):  # a large batch that is sent again
+                    known = pack(known, record.encoded)
             if known is None:
                 fresh[event_id] = draft
             else:

@@ -1,5 +1,6 @@
 """Reading a request's body, whole and within the limits."""
 
+import io
 import zlib
 from collections.abc import Sequence
 from typing import Any
@@ -43,21 +44,22 @@ async def read_body(context: Context, request: Request) -> bytes:
     length = request.headers.get("content-length", "")
     declared = int(length) if length.isdecimal() else 0
     _check_size(declared, limit)
-    chunks, size = [], 0
+    received = io.BytesIO()  # a list would take far more for a body that comes byte by byte
     try:
         async for chunk in request.stream():
-            chunks.append(chunk)
-            _check_size(size := size + len(chunk), limit)
+            received.write(chunk)
+            _check_size(received.tell(), limit)
     except ClientDisconnect:
         raise InvalidRequestError("the connection closed before the body's end") from None
-    if size < declared or not size:
+    body = received.getvalue()
+    if len(body) < declared or not body:
         _check_nothing_is_lost(request, declared)
     encoding = request.headers.get("content-encoding", "identity").lower()
     if encoding == "identity":
-        return b"".join(chunks)
+        return body
     if encoding not in ("gzip", "deflate"):
         raise UnsupportedMediaTypeError("Content-Encoding must be gzip, deflate or absent")
-    return await context.workers.run(_decompress, b"".join(chunks), limit)
+    return await context.workers.run(_decompress, body, limit)
 
 
 async def read_json(context: Context, request: Request) -> Any:

@@ -5,17 +5,23 @@ let go as they are drafted, and a draft keeps little more than its encoding.
 """
 
 import io
-import sys
+import re
 from collections.abc import Callable, Iterator
-from functools import lru_cache
 from itertools import islice
-from typing import Any, cast
+from typing import Any
 
 from runlens_stream.errors import InvalidEventError, LimitExceededError
 from runlens_stream.events.codec import Draft, TooDeepError, parse_json
 from runlens_stream.events.limits import Limits
-from runlens_stream.events.memory import Budget, footprint, parse_within, parsed_size
-from runlens_stream.events.model import ObservabilityEvent
+from runlens_stream.events.memory import (
+    MEMORY_LIMIT,
+    Budget,
+    blank_strings,
+    footprint,
+    parse_within,
+    parsed_size,
+)
+from runlens_stream.events.packed import pack
 from runlens_stream.web.context import Context
 
 _PACKED_DRAFT_BYTES = 400
@@ -25,6 +31,11 @@ _APPEND_BYTES = 750
 # How many times its size a body can take, if it is all tiny events of a run with a long id.
 _WORST_GROWTH = 250
 
+_BOM = b"\xef\xbb\xbf"
+_BRACKET = re.compile(rb"[\[\]{}]")
+_EXAMINED_BRACKETS = 1_200_000  # enough to pass a default limit, in under a second
+_UNREADABLE_DEPTH = 1000
+
 
 def draft_small(context: Context, run_id: str, body: bytes, limits: Limits | None) -> list[Draft]:
     return context.bus.draft(run_id, _parse_events(context, body, parse_json), limits)
@@ -32,9 +43,20 @@ def draft_small(context: Context, run_id: str, body: bytes, limits: Limits | Non
 
 def draft_large(context: Context, run_id: str, body: bytes, limits: Limits | None) -> list[Draft]:
     """This blocks."""
-    budget = Budget(context.settings.request_memory)
     if len(body) * _WORST_GROWTH < context.settings.request_memory:
         return draft_small(context, run_id, body, limits)
+    try:
+        return _draft_packed(context, run_id, body, limits)
+    except LimitExceededError as error:
+        if error.details["limit"] != MEMORY_LIMIT:
+            raise
+        refusal = error.with_traceback(None)  # whose frames hold all that was parsed
+    _check_plainer_limits(context, body, limits)
+    raise refusal
+
+
+def _draft_packed(context: Context, run_id: str, body: bytes, limits: Limits | None) -> list[Draft]:
+    budget = Budget(context.settings.request_memory)
     budget.spend(len(body) + parsed_size(body))
     append_budget = budget.anew()
     drafts: list[Draft] = []
@@ -46,30 +68,44 @@ def draft_large(context: Context, run_id: str, body: bytes, limits: Limits | Non
             budget.refund(size.containers)
             budget.spend(len(draft.encoded) + _PACKED_DRAFT_BYTES)
             append_budget.spend(_APPEND_COPIES * len(draft.encoded) + _APPEND_BYTES)
-            drafts.append(draft._replace(event=cast("ObservabilityEvent", _PackedEvent(draft))))
+            drafts.append(draft._replace(event=pack(draft.event, draft.encoded)))
     except (InvalidEventError, LimitExceededError) as error:
         error.details["index"] = len(drafts)
         raise
     return drafts
 
 
-class _PackedEvent:
-    """Stands in for a draft's event, which takes ten times the room of its encoding.
+def _check_plainer_limits(context: Context, body: bytes, limits: Limits | None) -> None:
+    """A body that is too costly to parse is often past a limit that tells its sender more."""
+    outline = blank_strings(body).translate(None, b" \t\r\n").removeprefix(_BOM)
+    event_depth = 1 if outline.startswith(b"[") else 0
+    depth = 0
+    count = 0
+    start = 0
+    try:
+        for bracket in islice(_BRACKET.finditer(outline), _EXAMINED_BRACKETS):
+            opens = bracket[0] in b"[{"
+            if opens and depth == event_depth:
+                count += 1
+                start = bracket.start()
+                _check_count(context, count)
+            depth += 1 if opens else -1
+            if depth > _UNREADABLE_DEPTH:
+                raise context.limits.too_deep()
+            if limits and count:
+                limits.check_size(bracket.end() - start)
+    except LimitExceededError as error:
+        error.details["index"] = max(count - 1, 0)
+        raise
 
-    It has what a store reads of every event. Anything else is parsed again when it is asked for.
-    """
 
-    def __init__(self, draft: Draft) -> None:
-        self.event_id = draft.event.event_id
-        self.event_type = sys.intern(draft.event.event_type)
-        self.sequence = draft.event.sequence
-        self._encoded = draft.encoded
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(_unpack(self._encoded), name)
-
-
-_unpack = lru_cache(maxsize=1)(ObservabilityEvent.model_validate_json)
+def _check_count(context: Context, count: int) -> None:
+    most = context.settings.max_request_events
+    if count > most:
+        raise LimitExceededError(
+            f"a request may hold at most {most} events (max_request_events)",
+            limit="max_request_events",
+        )
 
 
 def _parse_events(context: Context, body: bytes, parse: Callable[[bytes], Any]) -> Iterator[object]:
@@ -80,16 +116,12 @@ def _parse_events(context: Context, body: bytes, parse: Callable[[bytes], Any]) 
         try:
             events = _as_list(parse(body))
         except InvalidEventError:
-            lines = io.BytesIO(body.removeprefix(b"\xef\xbb\xbf"))
+            lines = io.BytesIO(body.removeprefix(_BOM))
             events = list(islice(filter(bytes.strip, lines), most + 1))
             are_lines = True
             if len(events) < 2 or not events[0].rstrip().endswith(b"}"):
                 raise
-        if len(events) > most:
-            raise LimitExceededError(
-                f"a request may hold at most {most} events (max_request_events)",
-                limit="max_request_events",
-            )
+        _check_count(context, len(events))
         events.reverse()
         while events:
             yield parse(events.pop()) if are_lines else events.pop()

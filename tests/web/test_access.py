@@ -160,9 +160,10 @@ async def test_a_ticket_reads_one_run_and_reaches_no_log(guarded, listen, caplog
         for path in ("/api/runs", "/api/runs/run2/events", "/api/stream"):
             assert (await api.get(path, params=query)).status_code == 403
         assert (await api.post(EVENTS, json=notes(1), params=query)).status_code == 403
-        assert (
-            await api.get(EVENTS, headers={"Cookie": f"runlens_session={ticket}"})
-        ).status_code == 401
+        (cookie_name,) = (await api.post("/api/session", json={"token": "admin-token"})).cookies
+        api.cookies.clear()
+        as_cookie = await api.get(EVENTS, headers={"Cookie": f"{cookie_name}={ticket}"})
+        assert as_cookie.json()["error"]["message"] == "the cookie is not valid"
         assert (await api.get(EVENTS, params={"ticket": ticket[:-3]})).status_code == 401
     for run_id in ("other", "*"):
         async with websocket(guarded, run_id, **query) as stream:

@@ -11,7 +11,7 @@ from typing_extensions import TypedDict
 from runlens_stream.errors import InvalidEventError, InvalidRequestError, MissingExtraError
 from runlens_stream.events.codec import describe_validation_error, parse_json
 from runlens_stream.events.memory import Budget, footprint, parse_within, parsed_size
-from runlens_stream.integrations.otlp.wire import spend_on_message
+from runlens_stream.integrations.otlp.wire import MalformedError, spend_on_message
 from runlens_stream.integrations.spans import SpanData
 
 Item = TypeVar("Item")
@@ -64,7 +64,7 @@ def read_protobuf(body: bytes, budget: Budget | None = None) -> Iterator[Receive
         if budget:
             spend_on_message(body, ExportTraceServiceRequest.DESCRIPTOR, budget)
         request = ExportTraceServiceRequest.FromString(body)
-    except (DecodeError, ValueError):
+    except (DecodeError, MalformedError):
         raise InvalidRequestError("the body is not an ExportTraceServiceRequest") from None
     for scoped in (scoped for part in request.resource_spans for scoped in part.scope_spans):
         scope = scoped.scope.name

@@ -13,6 +13,10 @@ _EXTRA_FIELD = 48  # one that is unknown or repeated, and so has no place in its
 _READ_SPAN_GROWTH = 2  # a span's parts become Python's objects while it is read
 
 
+class MalformedError(Exception):
+    pass
+
+
 class _Layout(NamedTuple):
     weight: int
     children: dict[int, Any]  # the descriptors of its fields that are messages, by number
@@ -29,7 +33,7 @@ def _layout(descriptor: Any) -> _Layout:
 
 
 def spend_on_message(body: bytes, descriptor: Any, budget: Budget) -> None:
-    """Raises LimitExceededError, or ValueError if `body` is not protobuf."""
+    """Raises LimitExceededError, or MalformedError if `body` is not protobuf."""
     largest_span = 0
 
     def weigh(at: int, end: int, descriptor: Any, depth: int) -> int:
@@ -52,7 +56,7 @@ def spend_on_message(body: bytes, descriptor: Any, budget: Budget) -> None:
             elif wire_type in (_FIXED32, _FIXED64):
                 at += 4 if wire_type == _FIXED32 else 8
             else:
-                raise ValueError("not a field")
+                raise MalformedError
             if number not in inline:
                 size += _EXTRA_FIELD
         if descriptor.name == "Span":
@@ -73,4 +77,4 @@ def _varint(body: bytes, at: int) -> tuple[int, int]:
         if byte < 0x80:
             return value, at
         shift += 7
-    raise ValueError("not a varint")
+    raise MalformedError

@@ -28,6 +28,7 @@ from runlens_stream.stores.postgres.rows import (
 )
 
 _EVENTS_A_SECOND = 2000  # at the least, which gives a large group its extra time
+_EVENTS_A_STATEMENT = 10_000  # the driver holds several copies of what one statement carries
 
 _LOCK_RUNS = """
 INSERT INTO runlens_runs (run_id) SELECT unnest($1::text[]) COLLATE "C" ORDER BY 1
@@ -140,6 +141,9 @@ class Writer:
                 )
         if not changes:
             return {}
+        while len(events) > _EVENTS_A_STATEMENT:
+            await connection.execute(INSERT_EVENTS, *columns(events[:_EVENTS_A_STATEMENT]))
+            del events[:_EVENTS_A_STATEMENT]
         await connection.execute(_STORE, *columns(events), *columns(heads))
         return await self._journal.write(connection, changes)
 
