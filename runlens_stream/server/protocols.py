@@ -53,10 +53,6 @@ class HttpProtocol(LimitingHeads, DecliningUpgrades, DroppingStalledClients):
     def limit_backlog(self, size: int) -> None:
         _limit_backlog(self.transport, size)
 
-    def abort(self) -> None:
-        self.cycle.disconnected = True  # or uvicorn logs the unfinished response as our fault
-        self.transport.abort()
-
 
 def http_protocol(send_timeout: float) -> type[asyncio.Protocol]:
     """For uvicorn's `http` option, which only ever calls it."""

@@ -9,7 +9,7 @@ import contextlib
 import socket
 from typing import Any
 
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 
 class DroppingStalledClients(HttpToolsProtocol):
@@ -17,6 +17,20 @@ class DroppingStalledClients(HttpToolsProtocol):
         super().__init__(*arguments, **options)
         self._send_timeout = send_timeout
         self._stall_timer: asyncio.TimerHandle | None = None
+        self._answering: RequestResponseCycle | None = None
+
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        self._answering = cycle
+        super()._start_asgi_task(cycle, app)
+
+    def abort(self) -> None:
+        self._tell_app()  # now, or uvicorn logs the unfinished response as our fault
+        self.transport.abort()
+
+    def _tell_app(self) -> None:
+        """uvicorn tells only the latest request, which in a pipeline is not the one answered."""
+        if self._answering and not self._answering.response_complete:
+            self._answering.disconnected = True
 
     def on_response_complete(self) -> None:
         self._watch_unsent()
@@ -24,6 +38,7 @@ class DroppingStalledClients(HttpToolsProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._stop_watching()
+        self._tell_app()
         super().connection_lost(exc)
 
     def resume_writing(self) -> None:
@@ -46,6 +61,7 @@ class DroppingStalledClients(HttpToolsProtocol):
             self._watch_unsent()
             return
         # uvloop ignores `abort` once `close` was called. This fails the waiting write instead.
-        with contextlib.suppress(OSError):  # the client has just left
-            self.transport.get_extra_info("socket").shutdown(socket.SHUT_RDWR)
-        self.transport.abort()
+        connection = self.transport.get_extra_info("socket")
+        with contextlib.suppress(OSError), connection.dup() as duplicate:  # it may have just left
+            duplicate.shutdown(socket.SHUT_RDWR)
+        self.abort()
