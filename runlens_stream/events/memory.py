@@ -5,6 +5,7 @@ bytes a character. The weights here are CPython's sizes, rounded up. tests/serve
 holds them against a real server.
 """
 
+import json
 import re
 from collections.abc import Iterator
 from sys import getsizeof
@@ -15,6 +16,7 @@ from pydantic_core import from_json
 from runlens_stream.errors import LimitExceededError
 from runlens_stream.events.codec import parse_json
 from runlens_stream.events.limits import KIB, MIB
+from runlens_stream.events.sanitizing.text import MAX_TEXT_CHARACTERS
 
 MEMORY_LIMIT = "max_request_memory"
 # No body of this size comes near the limit, so the usual request is spared all estimates.
@@ -31,6 +33,7 @@ _WIDE = re.compile(rb"[\x80-\xff]|\\u")
 _WIDEST = re.compile(rb"[\xf0-\xff]|\\u[dD]")
 
 _LONG_TEXT_CHARACTERS = 16 * KIB
+_ASTRAL = re.compile("[\U00010000-\U0010ffff]")
 _NOT_SEPARATORS = bytes(c for c in range(256) if chr(c).isalnum() and c < 128)
 _WORKING_COPIES = 4  # of one object or text, while it is cleaned, checked and encoded
 
@@ -122,12 +125,14 @@ class Footprint(NamedTuple):
     containers: int  # its objects and lists, which are freed with it
     copy: int  # a sanitized copy, with long texts cut
     work: int  # more, for a moment, while that copy is made and encoded
+    width: int  # of its widest character, which every `str` that holds its JSON takes on
 
 
 def footprint(value: object) -> Footprint:
     containers = 0
     leaves = 0
     work = 0
+    width = 1
     waiting: list[Any] = [[value]]
     while waiting:
         container = waiting.pop()
@@ -141,12 +146,29 @@ def footprint(value: object) -> Footprint:
             if type(item) is str:
                 if len(item) > _LONG_TEXT_CHARACTERS:
                     work = max(work, _cleaning_size(item))
-                leaves += min(getsizeof(item), _LONG_TEXT_CHARACTERS)
+                leaves += _STRING + min(len(item), MAX_TEXT_CHARACTERS)
+                if not (item.isascii() and item.isprintable()):
+                    width = max(width, _width(item))
+                    leaves += _encoding_growth(item)
             elif type(item) in (dict, list, tuple):
                 waiting.append(item)
             else:
                 leaves += _NUMBER
-    return Footprint(containers, containers + leaves, work + leaves)
+    return Footprint(containers, containers + leaves, work + leaves, width)
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return 1
+    return 4 if _ASTRAL.search(text) else 2
+
+
+def _encoding_growth(text: str) -> int:
+    """How many more bytes than characters the JSON of a text has, once it is cut."""
+    if len(text) > MAX_TEXT_CHARACTERS:
+        half = MAX_TEXT_CHARACTERS // 2
+        text = text[:half] + text[-half:]
+    return len(json.dumps(text, ensure_ascii=False).encode(errors="replace")) - len(text)
 
 
 def _cleaning_size(text: str) -> int:

@@ -131,6 +131,16 @@ COSTLY = {
         lambda: field(1, field(2, field(2, b"\x5a\0" * 600_000))),
     ),
     "a huge trace": (TRACES, PROTOBUF, lambda: protobuf(agent_spans(20_000))),
+    "a trace that emoji widen": (
+        TRACES,
+        PROTOBUF,
+        lambda: protobuf(agent_spans(3000, **{"output.value": "😀" + "x" * 3900})),
+    ),
+    "a trace that escapes lengthen": (
+        TRACES,
+        PROTOBUF,
+        lambda: protobuf(agent_spans(3000, **{"output.value": "\x01" * 3900})),
+    ),
     "JSON in an attribute": (
         TRACES,
         PROTOBUF,
