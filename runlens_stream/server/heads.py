@@ -10,7 +10,7 @@ _MAX_HEAD_BYTES = MIB
 class LimitingHeads(HttpToolsProtocol):
     _head_bytes = 0  # received since the last piece of a body or the last request's end
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         self._head_bytes += len(data)
         super().data_received(data)
         if self._head_bytes > _MAX_HEAD_BYTES and not self.transport.is_closing():

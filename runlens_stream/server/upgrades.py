@@ -12,8 +12,10 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 class DecliningUpgrades(HttpToolsProtocol):
     _declined_head: bytes | None = None  # from the end of a head until the parser stops there
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         """As uvicorn's, which does not tell where in `data` the parser stopped."""
+        if self.parser is None:  # the connection is lost
+            return
         self._unset_keepalive_if_required()
         while True:
             try:
