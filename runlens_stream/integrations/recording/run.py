@@ -21,14 +21,16 @@ def record(
     root: Root = "runs",
     url: str | None = None,
     name: str | None = None,
+    workspace: Root | None = None,
 ) -> "Run":
     """A run to enter with `with` or `async with`, written under `root`. No server is needed.
 
-    Without a `run_id`, one is made. With `url`, the logs under `root` are also forwarded to that
-    server. Nothing here raises into the agent: failures are logged and kept in `observer_errors`.
+    Without a `run_id`, one is made. With `url`, the run is also forwarded to that server. Paths
+    inside `workspace`, by default the working directory, are stored as relative ones. Nothing here
+    raises into the agent: failures are logged and kept in `observer_errors`.
     """
     run_id = new_run_id(name) if run_id is None else str(run_id)
-    return Run(LiveRun(recorder_for(root, url), run_id, SOURCE), name)
+    return Run(LiveRun(recorder_for(root, url), run_id, SOURCE, workspace), name)
 
 
 class Block:
@@ -76,7 +78,7 @@ class ModelCall(Block):
 
 
 class Run(Block):
-    """Any thread or task may use it. Leaving its block waits until its events are on disk."""
+    """Any thread, task or child process may use it. Leaving its block waits for the disk."""
 
     def __init__(self, run: LiveRun, name: str | None) -> None:
         super().__init__(run, Step("agent", name))
@@ -90,6 +92,18 @@ class Run(Block):
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         await super().__aexit__(kind, error, traceback)
         await asyncio.to_thread(self.flush)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """As an argument for another process, where it adds to the same run."""
+        recorder = self._run.recorder
+        recorder.flush_own(self.run_id)
+        options = {
+            "root": recorder.root,
+            "url": recorder.url,
+            "name": self._plan.name,
+            "workspace": self._run.workspace,
+        }
+        return _join, (self.run_id, options, self._content)
 
     @property
     def observer_errors(self) -> list[ObserverError]:
@@ -123,7 +137,7 @@ class Run(Block):
         duration_ms: float | None = None,
         parent_event_id: str | None = None,
     ) -> str:
-        """Hand an event to the writer and return its id. Only `flush` says that it is on disk.
+        """Record an event and return its id. It now outlives the process; see `flush` for more.
 
         `data` is copied, and shortened if oversized. The parent defaults to the enclosing call.
         """
@@ -138,7 +152,6 @@ class Run(Block):
         event = {
             "event_id": event_id,
             "event_type": event_type,
-            "timestamp": time.time(),
             "source": source,
             "data": {} if data is None else data,
             "duration_ms": duration_ms,
@@ -148,11 +161,20 @@ class Run(Block):
         return event_id
 
     def flush(self) -> bool:
-        """Wait until the events so far are on disk. False if any is lost or cannot be written."""
+        """Wait until the run's events so far, from any process, are in its log and synced.
+
+        False if any is lost or cannot be written.
+        """
         return self._run.recorder.flush(self.run_id)
 
     def _make_call(self) -> LiveCall:
         return LiveCall(self._step, SOURCE, None, begin_run=lambda _: self._run)
+
+
+def _join(run_id: str, options: dict[str, Any], content: ContentPolicy) -> Run:
+    run = record(run_id, **options)
+    run._content = content  # so that equal arguments get equal digests in every process
+    return run
 
 
 def _innermost(run: LiveRun) -> LiveCall | None:
