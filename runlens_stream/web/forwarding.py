@@ -3,8 +3,9 @@
 from pydantic import BaseModel, Field
 from starlette.requests import Request
 
+from runlens_stream.web.bodies import JSON, read_json
 from runlens_stream.web.context import Context
-from runlens_stream.web.endpoints import JSON, Count, Endpoint, NoQuery, read_json, validate
+from runlens_stream.web.endpoints import Count, Endpoint, NoQuery, validate
 
 
 class CheckpointRequest(BaseModel):
