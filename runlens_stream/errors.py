@@ -110,6 +110,10 @@ class StoreUnavailableError(RunLensError):
     code = "store_unavailable"
 
 
+class LeaseHeldError(Exception):
+    """Another holds the lease that was asked for without waiting. It reaches no user."""
+
+
 class MissingExtraError(RunLensError):
     """A feature needs packages that are not installed."""
 

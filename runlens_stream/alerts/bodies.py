@@ -27,9 +27,9 @@ def link_base(settings: Settings) -> str:
     return settings.public_url or f"http://{f'[{host}]' if ':' in host else host}:{settings.port}"
 
 
-def alert_id(firing: Firing) -> str:
+def alert_id(route_key: str, event: Event) -> str:
     """The same for the same cause, however often it is decided. A rerun has other timestamps."""
-    cause = [firing.rule, *(firing.event[key] for key in ("run_id", "event_id", "timestamp"))]
+    cause = [route_key, *(event[key] for key in ("run_id", "event_id", "timestamp"))]
     return "msg_" + hashlib.sha256(json.dumps(cause).encode()).hexdigest()[:32]
 
 

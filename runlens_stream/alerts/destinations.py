@@ -7,6 +7,7 @@ import html
 import json
 import logging
 import os
+import re
 import shutil
 import signal
 import tempfile
@@ -26,6 +27,11 @@ from runlens_stream.settings.model import Settings
 
 _SHOWN_OUTPUT_BYTES = 4096
 _DRAINED_REPLY_BYTES = 65_536
+_SLACK_WEBHOOK = re.compile(r"https://hooks\.slack(?:-gov)?\.com/services/")
+_SLACK_PAUSE_SECONDS = 1
+# Slack's reasons are single words such as invalid_payload. Other text could quote the URL.
+_REASON = re.compile(rb"[a-z]+(?:_[a-z]+)+")
+_REASON_BYTES = 100
 
 
 class DeliveryFailure(NamedTuple):
@@ -33,6 +39,7 @@ class DeliveryFailure(NamedTuple):
     retry_after: float = 0
     is_down: bool = True  # as opposed to refusing this one alert
     is_gone: bool = False
+    is_final: bool = False  # the same post can never succeed
 
 
 class Destination:
@@ -44,6 +51,9 @@ class Destination:
         self._http = http
         self.url = httpx2.URL(rule.webhook.get_secret_value()) if rule.webhook else None
         self.key = hashlib.sha256(str(self.url or rule.command).encode()).hexdigest()
+        # Slack refuses any other body, so its URL is enough to ask for its format.
+        self._is_slack = rule.format == "slack" or bool(_SLACK_WEBHOOK.match(str(self.url)))
+        self.pause = _SLACK_PAUSE_SECONDS if self._is_slack else 0  # after each post
         if self.url:
             self.label = f"{self.url.scheme}://{self.url.netloc.decode()}/…"
         else:
@@ -65,7 +75,7 @@ class Destination:
             return DeliveryFailure(sanitize_text(type(error).__name__ + detail))
 
     async def _post(self, url: httpx2.URL, alert_id: str, body: bytes) -> DeliveryFailure | None:
-        body = slack_message(body) if self._rule.format == "slack" else body
+        body = slack_message(body) if self._is_slack else body
         now = datetime.now(UTC)
         headers = {
             "content-type": "application/json",
@@ -75,18 +85,34 @@ class Destination:
         if self._signer:
             headers["webhook-signature"] = self._signer.sign(alert_id, now, body)
         async with self._http.stream("POST", url, content=body, headers=headers) as reply:
-            length = reply.headers.get("content-length", "0" if reply.status_code == 204 else "")
-            if length.isdecimal() and len(length) < 9 and int(length) < _DRAINED_REPLY_BYTES:
-                async for _ in reply.aiter_raw():  # so that the connection can be used again
-                    pass
+            answer = await self._read_answer(reply)
         if reply.is_success:
             return None
+        status = reply.status_code
+        reason = f"HTTP {status}"
+        if reply.is_redirect:
+            reason += ", and redirects are not followed"
+        elif _REASON.fullmatch(answer) and answer not in url.raw_path:
+            reason += f": {answer.decode()}"
         return DeliveryFailure(
-            f"HTTP {reply.status_code}" + ", and redirects are not followed" * reply.is_redirect,
+            reason,
             retry_after(reply.headers),
-            is_down=reply.status_code not in (400, 413, 422),
-            is_gone=reply.status_code == 410,
+            is_down=status not in (400, 413, 422),
+            is_gone=status == 410,
+            is_final=self._is_slack and reply.is_client_error and status not in (408, 429),
         )
+
+    async def _read_answer(self, reply: httpx2.Response) -> bytes:
+        """Its start. A short one is read to its end, so that the connection can be used again."""
+        length = reply.headers.get("content-length", "0" if reply.status_code == 204 else "")
+        is_short = length.isdecimal() and len(length) < 9 and int(length) < _DRAINED_REPLY_BYTES
+        answer = b""
+        if is_short or (self._is_slack and reply.is_error):
+            async for piece in reply.aiter_raw():
+                answer += piece
+                if len(answer) >= _DRAINED_REPLY_BYTES:
+                    break
+        return answer[:_REASON_BYTES].strip()
 
 
 def slack_message(body: bytes) -> bytes:
@@ -141,7 +167,7 @@ class Destinations(dict[str, Destination]):
             timeout=None,
             follow_redirects=False,
             limits=httpx2.Limits(max_connections=None),
-            headers={"user-agent": f"runlens-stream/{__version__}"},
+            headers={"user-agent": f"runlens-stream/{__version__}", "accept-encoding": "identity"},
         )
         for number, rule in enumerate(settings.alert_rules):
             place = f"{settings.config or 'settings'}: alerts.{number}"

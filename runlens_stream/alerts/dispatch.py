@@ -1,42 +1,42 @@
-"""Delivering stored alerts at least once. Each destination has a queue and a task of its own."""
+"""Delivering one rule set's alerts at least once. Each destination has its own queue and task."""
 
 import asyncio
 import heapq
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from runlens_stream._support.retries import Backoff
 from runlens_stream._support.tasks import wait_until
 from runlens_stream.alerts.destinations import DeliveryFailure, Destination
-from runlens_stream.alerts.outbox import Alert, Outbox, at, saving
+from runlens_stream.alerts.outbox import Outbox, StoredAlert, at, saving
 from runlens_stream.bus.observer_errors import ObserverErrors
 from runlens_stream.stores.base import StateStore
 
 _GONE = "alerts/gone"
-_GONE_REASON = "the destination answered 410 Gone; resend an alert to use it again"
+_RESEND_HINT = "resend an alert to use this destination again"
+_GONE_REASON = f"the destination answered 410 Gone; {_RESEND_HINT}"
 _ALERT_BACKOFF = Backoff(first=1, longest=3600)
 _QUEUE_BACKOFF = Backoff(first=0.25, longest=30)
-_RESEND_POLL_SECONDS = 0.5
-_FORGET_EVERY_SECONDS = 3600
+_INBOX_POLL_SECONDS = 0.25
 
 
 class _Queue:
     """One destination's pending alerts, by when each is due."""
 
     def __init__(self) -> None:
-        self.alerts: dict[str, Alert] = {}
+        self.alerts: dict[str, StoredAlert] = {}
         self.paused_until = 0.0
         self.failures = 0
         self.is_gone = False
         self._due: list[tuple[float, str, str]] = []
         self._news = asyncio.Event()
 
-    def add(self, alert: Alert) -> None:
+    def add(self, alert: StoredAlert) -> None:
         self.alerts[alert.id] = alert
         heapq.heappush(self._due, (_due(alert), alert.key, alert.id))
         self._news.set()
 
-    async def take(self) -> Alert:
+    async def take(self) -> StoredAlert:
         while True:
             wait = None
             if self._due:
@@ -52,7 +52,7 @@ class _Queue:
             await wait_until(self._news, wait)
 
 
-def _due(alert: Alert) -> float:
+def _due(alert: StoredAlert) -> float:
     return (alert.next_attempt_at or alert.created_at).timestamp()
 
 
@@ -61,35 +61,46 @@ class Dispatcher:
         self,
         state: StateStore,
         errors: ObserverErrors,
-        outbox: Outbox,
+        rule_set_id: str,
         destinations: Mapping[str, Destination],
     ) -> None:
         self._errors = errors
         self._state = state
-        self._outbox = outbox
+        self._outbox = Outbox(state)
+        self._rule_set_id = rule_set_id
         self._destinations = destinations
         self._queues = {destination.key: _Queue() for destination in destinations.values()}
 
-    async def load(self) -> None:
+    async def run(self, handed_over: asyncio.Event) -> None:
+        """For the holder of the rule set's lease. The event hints that the inbox has more."""
         for key, _ in await self._state.items(_GONE):
             if key in self._queues:
                 self._queues[key].is_gone = True
-        await self.add(await self._outbox.pending())
+        for alert in await self._outbox.pending():
+            if alert.sender == self._rule_set_id:
+                await self._add(alert)
+        await self._take_inbox()  # before any is sent, since it may hold the same alerts
+        async with asyncio.TaskGroup() as group:
+            for queue in self._queues.values():
+                group.create_task(self._serve(queue))
+            while True:
+                await wait_until(handed_over, _INBOX_POLL_SECONDS)
+                handed_over.clear()
+                await self._take_inbox()
 
-    async def add(self, stored: Iterable[Alert]) -> None:
-        orphans = []
-        for alert in stored:
-            if destination := self._destinations.get(alert.rule):
-                self._queues[destination.key].add(alert)
-            else:
-                orphans.append(alert)
-        await self._give_up(orphans, "its rule is no longer configured")
+    async def _take_inbox(self) -> None:
+        for alert in await self._outbox.take_inbox(self._rule_set_id):
+            await self._add(alert)
 
-    def start(self, group: asyncio.TaskGroup) -> None:
-        for queue in self._queues.values():
-            group.create_task(self._serve(queue))
-        group.create_task(self._take_resends())
-        group.create_task(self._forget_old())
+    async def _add(self, alert: StoredAlert) -> None:
+        key = self._destinations[alert.rule].key
+        queue = self._queues[key]
+        if alert.is_resent:
+            alert.is_resent = False
+            await self._state.commit([(_GONE, key, None)])
+            queue.is_gone = False
+            queue.paused_until = 0
+        queue.add(alert)
 
     async def _serve(self, queue: _Queue) -> None:
         while True:
@@ -99,16 +110,17 @@ class Dispatcher:
                 continue
             destination = self._destinations[alert.rule]
             failure = await destination.send(alert.id, await self._outbox.body(alert))
-            alert.attempts, alert.destination = alert.attempts + 1, destination.label
+            alert.attempts += 1
             if failure:
                 await self._retry_later(queue, destination, alert, failure)
             else:
                 queue.failures = 0
                 alert.status, alert.next_attempt_at, alert.last_error = "delivered", None, None
                 await self._state.commit(saving(alert))
+            await asyncio.sleep(destination.pause)
 
     async def _retry_later(
-        self, queue: _Queue, destination: Destination, alert: Alert, failure: DeliveryFailure
+        self, queue: _Queue, destination: Destination, alert: StoredAlert, failure: DeliveryFailure
     ) -> None:
         self._errors.record(
             f"alert {alert.rule}",
@@ -119,7 +131,10 @@ class Dispatcher:
         if failure.is_gone:
             queue.is_gone = True
             await self._state.commit([(_GONE, destination.key, "")])
-            await self._give_up([alert], _GONE_REASON)
+            await self._give_up([alert], f"{failure.reason}; {_RESEND_HINT}")
+            return
+        if failure.is_final:
+            await self._give_up([alert], failure.reason)
             return
         now = time.time()
         deadline = alert.gives_up_at.timestamp()
@@ -141,9 +156,9 @@ class Dispatcher:
                 queue.add(alert)
         await self._give_up(expired, failure.reason)
 
-    async def _give_up(self, alerts: list[Alert], reason: str) -> None:
+    async def _give_up(self, alerts: list[StoredAlert], reason: str) -> None:
         for alert in alerts:
-            alert.status, alert.next_attempt_at, alert.last_error = "failed", None, reason
+            alert.give_up(reason)
         for first in range(0, len(alerts), 500):
             await self._state.commit(
                 change for alert in alerts[first : first + 500] for change in saving(alert)
@@ -153,19 +168,3 @@ class Dispatcher:
             self._errors.record(
                 f"alert {last.rule}", f"not delivered: {reason}", last.run_id, last.event_id
             )
-
-    async def _take_resends(self) -> None:
-        while True:
-            alerts = await self._outbox.take_resends()
-            for key in {
-                self._destinations[a.rule].key for a in alerts if a.rule in self._destinations
-            }:
-                await self._state.commit([(_GONE, key, None)])
-                self._queues[key].is_gone, self._queues[key].paused_until = False, 0
-            await self.add(alerts)
-            await asyncio.sleep(_RESEND_POLL_SECONDS)
-
-    async def _forget_old(self) -> None:
-        while True:
-            await self._outbox.forget_old()
-            await asyncio.sleep(_FORGET_EVERY_SECONDS)

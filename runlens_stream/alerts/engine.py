@@ -14,7 +14,7 @@ import hashlib
 import json
 import math
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 
 from runlens_stream._support.durations import format_duration
@@ -40,7 +40,12 @@ def seconds_of(event: Event) -> float:
 
 
 class Engine:
-    def __init__(self, rules: Sequence[AlertRule]) -> None:
+    """`earliest` has, by a rule's name, the time before which events are none of its business."""
+
+    def __init__(
+        self, rules: Sequence[AlertRule], earliest: Mapping[str, float] | None = None
+    ) -> None:
+        self._earliest = earliest or {}
         self._rules = {rule.name: rule for rule in rules}
         self._matcher = Matcher(rules)
         self._budgets = [(r, r.tokens_over) for r in rules if r.tokens_over is not None]
@@ -105,7 +110,7 @@ class Engine:
     ) -> Iterator[Firing]:
         event_type = event["event_type"]
         for rule in self._matcher.matching(event_type, event["data"]):
-            if rule.name in muted:
+            if not self._heeds(rule, event, muted):
                 continue
             if rule.unless_recovered_within:
                 held = Held(event=event, due=now + rule.unless_recovered_within)
@@ -120,8 +125,12 @@ class Engine:
         elif event_type in _RUN_TYPES:
             _note_outcome(run, event_type, now)
         for rule, summary in triggers:
-            if rule.name not in muted:
+            if self._heeds(rule, event, muted):
                 yield from _through_cooldown(run, rule, summary, event, now)
+
+    def _heeds(self, rule: AlertRule, event: Event, muted: Collection[str]) -> bool:
+        earliest = self._earliest.get(rule.name, -math.inf)
+        return rule.name not in muted and seconds_of(event) >= earliest
 
     def _count_tokens(self, run: RunMemory, event: Event) -> list[_Trigger]:
         before = run.tokens or 0
@@ -148,7 +157,7 @@ class Engine:
     ) -> None:
         run.last_event = None if run.finished else last.fields()
         for rule, stalled_for in self._silences:
-            is_armed = not run.finished and rule.name not in muted
+            is_armed = run.last_event and self._heeds(rule, run.last_event, muted)
             run.of_rule(rule.name).stalls_at = now + stalled_for if is_armed else None
 
     def _on_timer(

@@ -62,7 +62,8 @@ async def send_samples(settings: Settings) -> list[tuple[str, str, DeliveryFailu
             rule=rule, summary="This is a sample alert; nothing has failed", event=event
         )
         body = to_json(alert_body(firing, [], link_base(settings)))
-        return rule, destinations[rule].label, await destinations[rule].send(alert_id(firing), body)
+        failure = await destinations[rule].send(alert_id(rule, event), body)
+        return rule, destinations[rule].label, failure
 
     try:
         return await asyncio.gather(*map(send, destinations))

@@ -20,6 +20,7 @@ from runlens_stream.bus.follower import Chunk, Follower, runs_behind
 from runlens_stream.errors import NotFoundError
 from runlens_stream.events.entries import START, Position, Record
 from runlens_stream.jobs.leadership import lead
+from runlens_stream.jobs.repeats import CLOCK_SKEW_SECONDS, Repeats, forgetting
 from runlens_stream.stores.base import Change, StateChange, StateStore
 
 _NAMES = "consumers"
@@ -31,7 +32,7 @@ class _Offset(NamedTuple):
     """How far a run is handled."""
 
     position: Position
-    newest: float  # the time of the last event handled, or when history was skipped
+    newest: float  # the time of the last event handled, or one that is surely history
 
     @staticmethod
     def parse(text: str | None) -> "_Offset":
@@ -42,10 +43,6 @@ class _Offset(NamedTuple):
 
     def encode(self) -> str | None:
         return None if self.position == START else f"{self.position} {self.newest}"
-
-    def could_cover(self, record: Record) -> bool:
-        """For an event of the log that replaced this offset's: whether it may be an old one."""
-        return record.sequence <= self.position.sequence and _time_of(record) < self.newest
 
 
 _UNHANDLED = _Offset(START, 0)
@@ -71,13 +68,15 @@ async def forget_consumer(state: StateStore, name: str) -> None:
         raise NotFoundError(f"no job has this name; there are: {', '.join(names) or 'none'}")
     space = _offsets_space(name)
     offsets = [(space, run_id, None) for run_id, _ in await state.items(space)]
-    await state.commit([*offsets, (_NAMES, name, None)])
+    digests = await forgetting(state, name, (run_id for _, run_id, _ in offsets))
+    await state.commit([*offsets, *digests, (_NAMES, name, None)])
 
 
 class Consumer:
     """Make it before `store.watch()`, so that it can tell new events from old.
 
-    Without `history`, what is stored before its very first start is never handed out.
+    Without `history`, what is stored before its very first start is never handed out, nor
+    is an event a second time when its log is replaced.
     """
 
     def __init__(self, bus: EventBus, name: str, *, history: bool) -> None:
@@ -98,8 +97,7 @@ class Consumer:
         self._first_heard = LruCache[str, Position](_REMEMBERED_RUNS)
         # From the survey on: the same as a sequence, for each run that is still behind.
         self._old_through: dict[str, int] = {}
-        # The offsets of replaced logs, until their successors are read to the end.
-        self._superseded: dict[str, _Offset] = {}
+        self._repeats = Repeats(self._store, name)
         self._store.add_listener(self._on_change)
         bus.consumers.add(name)
 
@@ -109,6 +107,10 @@ class Consumer:
 
     def is_behind(self, run_id: str) -> bool:
         return not self.surveyed.is_set() or self._follower.is_behind(run_id)
+
+    async def first_started_at(self) -> float | None:
+        text = await self._state.get(_NAMES, self.name)
+        return float(text) if text else None
 
     async def lead(self, work: Callable[[], Awaitable[None]]) -> None:
         """Run `work` whenever this process leads, until it returns.
@@ -139,7 +141,7 @@ class Consumer:
         """Store, in one transaction, `changes` and that all handed out so far is handled."""
         offsets = [(self._space, r, offset.encode()) for r, offset in self._uncommitted.items()]
         async with self._committing:
-            await self._state.commit([*offsets, *changes])
+            await self._state.commit([*offsets, *self._repeats.take_changes(), *changes])
             for run_id, offset in self._uncommitted.items():
                 self._committed.put(run_id, offset)
             self._uncommitted = {}
@@ -180,6 +182,7 @@ class Consumer:
             self._follower.clear()
             self._uncommitted = {}
             self._committed = LruCache(_REMEMBERED_RUNS)  # another leader may move them
+            self._repeats = Repeats(self._store, self.name)
 
     async def _recall_beginning(self) -> None:
         """If an earlier first start was cut short, the journal has what came since."""
@@ -207,9 +210,12 @@ class Consumer:
             if self._follower.is_behind(run_id):
                 self._old_through.setdefault(run_id, start.sequence)
         self._first_heard = LruCache(_REMEMBERED_RUNS)
+        has_skipped = self._is_skipping_history
         self.is_first_start = False
         self.surveyed.set()
         self._follower.wake()
+        if has_skipped:
+            await self._repeats.note_skipped(starts, time.time() - CLOCK_SKEW_SECONDS)
 
     async def _register(
         self, heads: dict[str, Position], stored: dict[str, Position]
@@ -223,7 +229,8 @@ class Consumer:
                 for run_id, start in starts.items()
                 if start != START and run_id not in stored and run_id not in self._committed
             }
-            offsets = [(self._space, r, _Offset(at, now).encode()) for r, at in skipped.items()]
+            old = now - CLOCK_SKEW_SECONDS
+            offsets = [(self._space, r, _Offset(at, old).encode()) for r, at in skipped.items()]
             registration = [(_NAMES, self.name, str(now)), (_BEGINNINGS, self.name, None)]
             await self._state.commit([*offsets, *registration])
         return skipped
@@ -249,23 +256,14 @@ class Consumer:
             self._old_through.pop(run_id, None)
         if chunk is None:
             return None
-        if chunk.replaced and not self._wants_history:
-            self._superseded[run_id] = offset
         newest = offset.newest
         if chunk.records:
             # The writer's clock, not ours: we may be reading a log that a rerun has just replaced.
             newest = max(newest, min(time.time(), _time_of(chunk.records[-1])))
         self._uncommitted[run_id] = _Offset(chunk.end, newest)
-        return self._without_repeats(chunk._replace(old_through=old_through))
-
-    def _without_repeats(self, chunk: Chunk) -> Chunk:
-        """A repaired or restored log holds the old events again; a rerun's are newer."""
-        old = self._superseded.get(chunk.run_id)
-        if old is None:
-            return chunk
-        if not chunk.more:
-            del self._superseded[chunk.run_id]
-        return chunk._replace(records=[r for r in chunk.records if not old.could_cover(r)])
+        if not self._wants_history:
+            chunk = await self._repeats.leave_out(chunk, offset.position, offset.newest)
+        return chunk._replace(old_through=old_through)
 
 
 def _time_of(record: Record) -> float:

@@ -121,11 +121,11 @@ class StateStore(ABC):
         """Store `value` unless the key has one. Returns the value that stands."""
 
     @abstractmethod
-    def lease(self, name: str) -> AbstractAsyncContextManager[asyncio.Event]:
+    def lease(self, name: str, *, wait: bool = True) -> AbstractAsyncContextManager[asyncio.Event]:
         """Wait to be the only holder of `name` among all servers.
 
         The event is set if the lease is lost; the holder must then stop. A holder that dies
-        frees it.
+        frees it. Without `wait`, raises LeaseHeldError if another holds it.
         """
 
 

@@ -15,18 +15,15 @@ class AlertsQuery(BaseModel):
     cursor: str | None = None
 
 
-def _outbox(context: Context) -> Outbox:
-    return Outbox(context.store.state, context.settings.alert_retry_for)
-
-
 async def read_alerts(context: Context, _: Request, query: AlertsQuery) -> AlertsPage:
     """Alerts and how their delivery stands, newest first."""
-    return await _outbox(context).page(**dict(query))
+    return await Outbox(context.store.state).page(**dict(query))
 
 
 async def retry_alert(context: Context, request: Request, _: NoQuery) -> Alert:
     """Send an alert again, under the same id."""
-    return await _outbox(context).ask_to_resend(request.path_params["id"])
+    outbox = Outbox(context.store.state)
+    return await outbox.ask_to_resend(request.path_params["id"], context.settings.alert_retry_for)
 
 
 ENDPOINTS = (

@@ -3,7 +3,7 @@
 import asyncio
 from typing import TYPE_CHECKING
 
-from runlens_stream._support.tasks import Service, Tasks, wait_until
+from runlens_stream._support.tasks import Service, Tasks
 from runlens_stream._support.threads import Workers
 from runlens_stream.bus.event_bus import EventBus
 from runlens_stream.errors import TooManySubscribersError
@@ -57,8 +57,7 @@ class Context:
                 for service in services:
                     self._services.adopt(self.bus.background.start(service()))
                 if self._alerts:
-                    # So that even a crash right after a first start knows where alerts begin.
-                    await wait_until(self._alerts.consumer.surveyed, 0.1)
+                    await self._alerts.wait_until_started()
                 self.started = True
 
     def _make_services(self) -> list[Service]:

@@ -1,12 +1,13 @@
 """Alerts through the real command: crashes, rebuilds, `alerts test`, wrong configurations."""
 
 import asyncio
+import json
 import random
 
 import pytest
 
 from runlens_stream import EventBus, LocalEventStore
-from tests.support.logs import FAILURE, append, line
+from tests.support.logs import FAILURE, append, failure_line, line
 from tests.support.receiver import SECRET
 from tests.support.servers import ServerProcess, run_command
 from tests.support.waiting import eventually, numbers
@@ -21,7 +22,7 @@ async def test_kill_9_during_500_failures_loses_none_and_repeats_keep_their_id(r
 
     async def write():
         for sequence in range(1, 501):
-            append(root, line(sequence, "tool.failed", FAILURE))
+            append(root, failure_line(sequence))
             await asyncio.sleep(0.01)
 
     arguments = (root, "--webhook", f"{receiver.url}/hook")
@@ -42,9 +43,9 @@ async def test_neither_a_rebuilt_index_nor_a_repair_sends_old_failures(root, rec
     async with EventBus(LocalEventStore(root)) as bus:
         await bus.publish("run", "tool.failed", FAILURE)
         append(root, b"oops\n" + line(2))
-        append(root, line(1, "tool.failed", FAILURE, run_id="theirs"), "theirs")
+        append(root, failure_line(1, run_id="theirs"), "theirs")
         with ServerProcess(root, "--webhook", f"{receiver.url}/hook") as server:
-            append(root, line(2, "tool.failed", FAILURE, run_id="theirs"), "theirs")
+            append(root, failure_line(2, run_id="theirs"), "theirs")
             await receiver.bodies(1)
             await asyncio.sleep(0.3)  # lets the server store that it was delivered
             server.stop()
@@ -54,21 +55,19 @@ async def test_neither_a_rebuilt_index_nor_a_repair_sends_old_failures(root, rec
             await bus.publish("run", "tool.failed", FAILURE)
             server.start()
             await eventually(lambda: 4 in received(receiver))
-            append(root, line(3, "tool.failed", FAILURE, run_id="theirs"), "theirs")
+            append(root, failure_line(3, run_id="theirs"), "theirs")
             await eventually(lambda: 3 in received(receiver))
     assert received(receiver) == [2, 4, 3]
 
 
 async def test_a_rerun_alerts_even_if_it_began_before_the_old_log_was_read(root, receiver):
-    def run(second):
-        return line(1, "tool.failed", FAILURE, timestamp=f"2026-11-03T09:15:0{second}Z")
-
+    first, second = failure_line(1, seconds_ago=2), failure_line(1, seconds_ago=1)
     with ServerProcess(root, "--webhook", f"{receiver.url}/hook"):
-        log = append(root, run(second=1))
+        log = append(root, first)
         await receiver.bodies(1)
-        log.write_bytes(run(second=2) + line(2))
+        log.write_bytes(second + line(2))
         _, again = await receiver.bodies(2)
-    assert again["event"]["timestamp"] == "2026-11-03T09:15:02Z"
+    assert again["event"]["timestamp"] == json.loads(second)["timestamp"]
 
 
 async def test_alerts_test_replays_and_sends_samples(root, tmp_path, receiver):

@@ -11,9 +11,9 @@ import pytest
 
 from runlens_stream.alerts.bodies import alert_body, alert_id
 from runlens_stream.alerts.memory import Firing
-from runlens_stream.alerts.outbox import Outbox
+from runlens_stream.alerts.outbox import Outbox, saving
 from tests.support.clients import http_client
-from tests.support.logs import FAILURE, event
+from tests.support.logs import FAILURE, failure
 from tests.support.receiver import HANG, SECRET
 from tests.support.servers import free_port, serving
 from tests.support.waiting import eventually
@@ -139,12 +139,11 @@ async def test_an_alert_that_the_last_leader_stored_after_the_takeover_is_sent(s
     async with server() as api:
         await fail(api.bus, "first")
         await listed(api, "delivered")
-        late = event(2, "tool.failed", FAILURE)
+        late = failure(2)
         firing, state = Firing(rule="hook", summary="late", event=late), api.bus.store.state
-        _, changes = await Outbox(state, 60).prepare(
-            alert_id(firing), alert_body(firing, [], ""), ""
-        )
-        await state.commit(changes)
+        body = alert_body(firing, [], "")
+        alert, changes = Outbox(state).prepare(alert_id("hook", late), body, 60)
+        await state.commit([*changes, *saving(alert)])
         await api.bus.publish_batch("run", [late])
         assert (await receiver.bodies(2))[1]["summary"] == "late"
 

@@ -2,7 +2,7 @@ import contextlib
 import subprocess
 import sys
 
-from tests.support.logs import FAILURE, append, line
+from tests.support.logs import FAILURE, append, failure_line, line
 from tests.support.receiver import SECRET
 from tests.support.servers import PROJECT, ServerProcess, environment
 
@@ -31,5 +31,5 @@ def test_the_receiver_verifies_and_prints_an_alert(root):
     with example("webhook_receiver.py", "0", **secret) as read_line:
         hook = f"http://127.0.0.1:{read_line().split()[-1]}/"
         with ServerProcess(root, "--webhook", hook, env=secret) as server:
-            append(root, line(1, "tool.failed", FAILURE))
+            append(root, failure_line(1))
             assert read_line() == f"Tool read failed: not_found {server.url}/#/runs/run/events/1\n"

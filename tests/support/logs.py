@@ -1,6 +1,9 @@
 """Events and logs as another writer makes them."""
 
 import json
+import time
+
+from runlens_stream.events.timestamps import format_timestamp
 
 FAILURE = {
     "tool_name": "read",
@@ -25,6 +28,16 @@ def event(sequence, event_type="note", data=None, *, run_id="run", **fields):
 
 def line(*args, **fields):
     return json.dumps(event(*args, **fields), ensure_ascii=False).encode() + b"\n"
+
+
+def failure(sequence, *, seconds_ago=0, **fields):
+    """Dated by the clock, since a rule ignores what happened before its first start."""
+    timestamp = format_timestamp(time.time() - seconds_ago)
+    return event(sequence, "tool.failed", FAILURE, timestamp=timestamp, **fields)
+
+
+def failure_line(*args, **fields):
+    return json.dumps(failure(*args, **fields)).encode() + b"\n"
 
 
 def lines(first, last, **fields):

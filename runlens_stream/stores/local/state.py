@@ -9,7 +9,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from runlens_stream._support.files import lock_file, unlock_file
-from runlens_stream.errors import StorageError, storage_errors
+from runlens_stream.errors import LeaseHeldError, StorageError, storage_errors
 from runlens_stream.stores.base import StateChange, StateStore
 from runlens_stream.stores.local.database import (
     Database,
@@ -83,7 +83,7 @@ class LocalState(StateStore):
         return value if standing is None else standing
 
     @contextlib.asynccontextmanager
-    async def lease(self, name: str) -> AsyncIterator[asyncio.Event]:
+    async def lease(self, name: str, *, wait: bool = True) -> AsyncIterator[asyncio.Event]:
         await self._database.run(schema_version)  # makes the folder, or says why it cannot
         path, lock = self._folder / f"{quote(name, safe='')}.lock", None
         while lock is None:
@@ -93,6 +93,8 @@ class LocalState(StateStore):
             ):
                 lock = lock_file(path, os.O_RDWR | os.O_CREAT, wait=False)
             if lock is None:
+                if not wait:
+                    raise LeaseHeldError(name)
                 await asyncio.sleep(_LEASE_POLL_SECONDS)
         try:
             yield asyncio.Event()

@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import AsyncIterator, Iterable
 
 from runlens_stream._support.tasks import Tasks
-from runlens_stream.errors import RunLensError
+from runlens_stream.errors import LeaseHeldError, RunLensError
 from runlens_stream.stores.base import StateChange, StateStore
 from runlens_stream.stores.postgres.database import (
     TIMEOUT_SECONDS,
@@ -71,12 +71,14 @@ class PostgresState(StateStore):
         return str((await self._database.fetch(query, space, key, value))[0]["value"])
 
     @contextlib.asynccontextmanager
-    async def lease(self, name: str) -> AsyncIterator[asyncio.Event]:
+    async def lease(self, name: str, *, wait: bool = True) -> AsyncIterator[asyncio.Event]:
         connection, lost, guard = await self._database.connect(), asyncio.Event(), Tasks()
         try:
             with self._database.translated():
                 await connection.execute(_SILENT_HOLDER, timeout=TIMEOUT_SECONDS)
-                while not await connection.fetchval(_TRY_LOCK, name, timeout=TIMEOUT_SECONDS):  # noqa: ASYNC110
+                while not await connection.fetchval(_TRY_LOCK, name, timeout=TIMEOUT_SECONDS):
+                    if not wait:
+                        raise LeaseHeldError(name)
                     await asyncio.sleep(_LEASE_POLL_SECONDS)
             guard.start(self._watch(connection, lost))
             yield lost
