@@ -1,15 +1,18 @@
-"""A PostgreSQL server of the tests' own, on a free loopback port."""
+"""A PostgreSQL server and a PgBouncer of the tests' own, on free loopback ports."""
 
+import contextlib
 import glob
 import itertools
 import os
 import shutil
+import socket
 import subprocess
 import tempfile
 from pathlib import Path
 
 from tests.support.programs import find_program
 from tests.support.servers import free_port
+from tests.support.waiting import eventually
 
 
 class Postgres:
@@ -78,3 +81,35 @@ class Postgres:
         )
         assert result.returncode == 0, result.stderr
         return result.stdout
+
+
+@contextlib.asynccontextmanager
+async def pgbouncer(postgres, folder, **settings):
+    """Yields its port. All but `settings` is as PgBouncer's defaults have it."""
+    port = free_port()
+    settings = {
+        "listen_addr": "127.0.0.1",
+        "listen_port": port,
+        "unix_socket_dir": "",
+        "auth_type": "any",
+    } | settings
+    lines = [
+        "[databases]",
+        f"* = host=127.0.0.1 port={postgres.port} user=runlens",
+        "[pgbouncer]",
+        *(f"{name} = {value}" for name, value in settings.items()),
+    ]
+    (folder / "pgbouncer.ini").write_text("\n".join(lines))
+    user = ["-u", "nobody"] if os.geteuid() == 0 else []  # it refuses to run as root
+    command = [find_program("pgbouncer", "/usr/sbin"), "-q", *user, folder / "pgbouncer.ini"]
+
+    def is_listening():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    with subprocess.Popen(command) as process:
+        try:
+            await eventually(is_listening)
+            yield port
+        finally:
+            process.kill()

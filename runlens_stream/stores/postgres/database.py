@@ -3,8 +3,10 @@
 import asyncio
 import contextlib
 import os
+import ssl
 import time
 from collections.abc import AsyncIterator, Iterator
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import asyncpg
@@ -12,7 +14,9 @@ import asyncpg
 from runlens_stream._support.tasks import wait_until
 from runlens_stream.errors import ConfigurationError, StorageError, StoreUnavailableError
 from runlens_stream.events.sanitize import sanitize_text
+from runlens_stream.stores.postgres.pooling import require_own_session
 from runlens_stream.stores.postgres.schema import migrate
+from runlens_stream.stores.postgres.url import INVALID, NO_CHANNEL_BINDING, Target, parse_url
 
 if TYPE_CHECKING:
     Connection: TypeAlias = asyncpg.Connection[asyncpg.Record]
@@ -25,8 +29,8 @@ LONG_JOB_SECONDS = 600.0
 _CONNECTIONS = 8
 _REFUSAL_SECONDS = 0.25
 _PING_SECONDS = 2
+# Set once connected, because PgBouncer refuses them as start-up parameters.
 _SETTINGS = {
-    "application_name": "runlens-stream",
     # A server that freezes inside a transaction must not hold up the others for long.
     "idle_in_transaction_session_timeout": "15s",
     "jit": "off",
@@ -43,6 +47,7 @@ class Database:
         self._idle: list[Connection] = []
         self._places = asyncio.Semaphore(_CONNECTIONS)
         self._migrating = asyncio.Lock()
+        self._has_own_sessions = False
         self._is_migrated = False
         self._refuse_until = 0.0
         self._closed = False
@@ -83,21 +88,56 @@ class Database:
         """A connection that the caller owns."""
         self.require_open()
         with self.translated():
+            connection = await self._open()
             try:
-                connection = await asyncpg.connect(
-                    self._url, timeout=TIMEOUT_SECONDS, server_settings=_SETTINGS
-                )
-            except (ValueError, asyncpg.ClientConfigurationError):
-                raise ConfigurationError("store is not a valid postgresql:// URL") from None
-            try:
-                async with self._migrating:
-                    if not self._is_migrated:
-                        await migrate(connection)
-                        self._is_migrated = True
+                await self._prepare(connection)
             except BaseException:
                 connection.terminate()
                 raise
         return connection
+
+    @cached_property
+    def _target(self) -> Target:
+        return parse_url(self._url)
+
+    @property
+    def _connect_seconds(self) -> float:
+        return self._target.connect_timeout or TIMEOUT_SECONDS
+
+    async def _open(self) -> Connection:
+        target = self._target
+        try:
+            connection: Connection = await asyncpg.connect(
+                **target.arguments, timeout=self._connect_seconds
+            )
+        except ssl.SSLCertVerificationError as error:
+            cause = f"the database's certificate cannot be verified: {error.verify_message}"
+            if target.wants_channel_binding:
+                cause = f"{NO_CHANNEL_BINDING}, but {cause}"
+            raise ConfigurationError(f"{cause}; name its authority with sslrootcert") from None
+        except asyncpg.ClientConfigurationError as error:
+            raise ConfigurationError(f"{INVALID}: {sanitize_text(str(error.args[0]))}") from None
+        except ValueError:
+            raise ConfigurationError(INVALID) from None
+        except ConnectionError as error:
+            if target.wants_channel_binding and error.errno is None:  # it turned TLS down
+                raise StoreUnavailableError(f"{NO_CHANNEL_BINDING}, but {error}") from None
+            raise
+        return connection
+
+    async def _prepare(self, connection: Connection) -> None:
+        settings = _SETTINGS | self._target.session_settings
+        statements = "; ".join(f"SET {name} = '{value}'" for name, value in settings.items())
+        async with self._migrating:
+            if not self._has_own_sessions:  # first, or the settings would reach others' sessions
+                async with asyncio.timeout(self._connect_seconds):
+                    await require_own_session(connection, self._open)
+                self._has_own_sessions = True
+        await connection.execute(statements, timeout=self._connect_seconds)
+        async with self._migrating:
+            if not self._is_migrated:
+                await migrate(connection)
+                self._is_migrated = True
 
     def require_open(self) -> None:
         if self._closed:
