@@ -1,16 +1,19 @@
 """Claude Code's HTTP hooks as events: one run for each prompt."""
 
-import asyncio
+import time
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
 
+from runlens_stream._support.cache import LruCache
 from runlens_stream.bus.event_bus import EventBus
 from runlens_stream.errors import RunLensError
 from runlens_stream.events.entries import START
 from runlens_stream.events.model import check_run_id
 from runlens_stream.explain.calls import Call, CallTree
+from runlens_stream.integrations.hook_queue import HookQueue, may_pass
 from runlens_stream.integrations.steps import ContentPolicy, Step, StepError, new_event_id
 from runlens_stream.integrations.timeline import WAITING, Event, Timeline
 from runlens_stream.stores.reading import read_records
@@ -18,7 +21,7 @@ from runlens_stream.stores.reading import read_records
 SOURCE = "claude-code"
 _SESSIONS = "claude-code/sessions-1"  # a session's id to its unfinished run
 _NAME = "Claude Code"
-_ANSWER_SECONDS = 0.25
+_REMEMBERED_SESSIONS = 10_000
 
 _Id = Annotated[str, Field(min_length=1, max_length=256, pattern=r"^[^\x00-\x1f]*$")]
 
@@ -49,46 +52,73 @@ class Hook(BaseModel):
         return check_run_id(f"claude-{self.session_id}{turn}")
 
 
+@dataclass(slots=True)
+class _Arrival:
+    hook: Hook
+    at: float
+    events: list[Event] | None = None  # kept, so that another attempt repeats their ids
+
+
 class ClaudeCode:
     def __init__(self, bus: EventBus) -> None:
         self._bus = bus
         self._store = bus.store
         self._state = bus.store.state
-        self._in_turn = asyncio.Lock()  # a hook that was answered early keeps its place
+        # By session: the run whose Stop we would have heard, being up since one of its hooks.
+        self._followed = LruCache[str, str](_REMEMBERED_SESSIONS)
+        self._lossy = LruCache[str, bool](_REMEMBERED_SESSIONS)  # sessions that lost a hook
+        self._queue = HookQueue(bus, SOURCE, lambda session: self._lossy.put(session, True))
 
     async def accept(self, hook: Hook, content: Callable[[], Awaitable[ContentPolicy]]) -> None:
-        """Claude Code waits for this, so a slow store finishes its work after the answer."""
-        storing = self._bus.background.start(self._publish(hook, hook.run_id, content))
-        await asyncio.wait([storing], timeout=_ANSWER_SECONDS)
+        """Returns once the hook is stored. Claude Code waits, so otherwise this soon raises."""
+        arrival = _Arrival(hook, time.time())
+        size = len(repr(hook))
+        await self._queue.put(
+            hook.session_id, hook.run_id, lambda: self._publish(arrival, content), size
+        )
 
     async def _publish(
-        self, hook: Hook, run_id: str, content: Callable[[], Awaitable[ContentPolicy]]
+        self, arrival: _Arrival, content: Callable[[], Awaitable[ContentPolicy]]
     ) -> None:
-        try:
-            async with self._in_turn:
-                if hook.hook_event_name in ("UserPromptSubmit", "SessionEnd"):
-                    await self._change_turn(hook, run_id)
-                if events := await self._events(hook, run_id, await content()):
-                    await self._bus.publish_batch(run_id, events, lenient=True)
-                if hook.hook_event_name in ("Stop", "StopFailure"):
-                    await self._state.commit([(_SESSIONS, hook.session_id, None)])
-        except RunLensError as error:
-            self._bus.observer_errors.record(SOURCE, error, run_id)
+        hook = arrival.hook
+        run_id = hook.run_id
+        if arrival.events is None:
+            if hook.hook_event_name in ("UserPromptSubmit", "SessionEnd"):
+                await self._change_turn(hook, run_id, arrival.at)
+            arrival.events = _stamped(await self._events(hook, run_id, await content()), arrival.at)
+        if arrival.events:
+            await self._bus.publish_batch(run_id, arrival.events, lenient=True)
+            self._followed.put(hook.session_id, run_id)
+        if hook.hook_event_name in ("Stop", "StopFailure"):
+            await self._state.commit([(_SESSIONS, hook.session_id, None)])
 
-    async def _change_turn(self, hook: Hook, run_id: str) -> None:
+    async def _change_turn(self, hook: Hook, run_id: str, at: float) -> None:
         """An interrupt fires no Stop: it shows only in what comes next."""
         is_over = hook.hook_event_name == "SessionEnd"
         previous = await self._state.get(_SESSIONS, hook.session_id)
+        cause = "the session ended" if is_over else "another prompt followed"
         for unfinished in {previous, run_id} if is_over else {previous} - {run_id}:
-            run = await self._store.run(unfinished) if unfinished else None
-            if run and not run.finished:
-                cause = "the session ended" if is_over else "another prompt followed"
-                failure = StepError("interrupted", f"{cause} before the turn had finished")
-                calls = await self._open_calls(run.run_id)
-                ending = Timeline(SOURCE).finish(Step("agent", _NAME, failure=failure))
-                events = [*map(_abandon, reversed(calls)), *ending]
-                await self._bus.publish_batch(run.run_id, events, lenient=True)
+            try:
+                if unfinished:
+                    await self._end_turn(hook.session_id, unfinished, cause, at)
+            except RunLensError as error:
+                if may_pass(error):
+                    raise
+                self._bus.observer_errors.record(SOURCE, error, unfinished)  # the next turn goes on
         await self._state.commit([(_SESSIONS, hook.session_id, None if is_over else run_id)])
+
+    async def _end_turn(self, session: str, run_id: str, cause: str, at: float) -> None:
+        run = await self._store.run(run_id)
+        if run is None or run.finished:
+            return
+        events = [_abandon(call) for call in reversed(await self._open_calls(run_id))]
+        if self._followed.get(session) == run_id and session not in self._lossy:
+            failure = StepError("interrupted", f"{cause} before the turn had finished")
+            events += Timeline(SOURCE).finish(Step("agent", _NAME, failure=failure))
+        else:  # it may have ended well while we could not hear
+            data = {"name": _NAME, "reason": f"{cause}, and no hook had reported the turn's end"}
+            events.append(_event("run.cancelled", data, None))
+        await self._bus.publish_batch(run_id, _stamped(events, at), lenient=True)
 
     async def _events(self, hook: Hook, run_id: str, content: ContentPolicy) -> list[Event]:
         timeline = Timeline(SOURCE)
@@ -175,12 +205,22 @@ def _permission_request(hook: Hook, content: ContentPolicy, calls: list[Call]) -
 
 
 def _abandon(call: Call) -> Event:
-    """A manual denial or a cancellation leaves PreToolUse unanswered."""
-    step = Step("tool" if call.kind == "tool" else "agent", call.name, call.span_id)
-    step.failure = StepError("unanswered", "it had not ended when the turn did", status="cancelled")
-    if call.steps[-1][1] == "permission.evaluated":
-        step.approval, step.failure.message = "denied", "permission was not given"
-    return Timeline(SOURCE).close(step)[0] | {"event_id": None}
+    """A call with no end was denied or cancelled, or its hook was lost. None shows a failure."""
+    data = {
+        f"{call.kind}_name": call.name,
+        "call_id": call.call_id,
+        "reason": "no hook had reported its end when the turn ended",
+    }
+    event = _event(f"{call.kind}.cancelled", data, call.span_id)
+    return event | {"event_id": f"{call.span_id}.cancelled"}
+
+
+def _stamped(events: list[Event], at: float) -> list[Event]:
+    """With ids, and with the time at which the hook came, however late it is stored."""
+    return [
+        event | {"event_id": event.get("event_id") or new_event_id(), "timestamp": at}
+        for event in events
+    ]
 
 
 def _event(event_type: str, data: dict[str, Any], parent: str | None) -> Event:

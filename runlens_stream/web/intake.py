@@ -43,7 +43,7 @@ async def receive_traces(context: Context, request: Request, _: NoQuery) -> Resp
 
 
 async def receive_claude_code_hook(context: Context, request: Request, _: NoQuery) -> Response:
-    """Claude Code's HTTP hooks. The answer is empty, because a body could carry a decision."""
+    """Claude Code's HTTP hooks. 204 means stored, and is empty because a body could decide."""
     hook = validate(Hook, await read_json(context, request))
     await context.integrations.claude_code.accept(hook, context.integrations.content_policy)
     return Response(status_code=204)

@@ -1,11 +1,15 @@
 import asyncio
 import json
+from datetime import UTC, datetime
 
 import pytest
 
-from tests.integrations.support import events_of, of_type, types
-from tests.support.servers import run_command
-from tests.support.waiting import eventually
+from runlens_stream.errors import StorageError, StoreUnavailableError
+from runlens_stream.integrations import hook_queue
+from tests.integrations.support import events_of, types
+from tests.support.clients import http_client
+from tests.support.servers import run_command, serving
+from tests.support.waiting import PATIENCE, eventually
 
 ROUTE = "/api/hooks/claude-code"
 
@@ -15,11 +19,15 @@ def tool(call_id, command="cat private.txt"):
 
 
 @pytest.fixture
-def hook(any_api):
-    async def post(name, prompt_id="p", **fields):
+def hook(any_api, monkeypatch):
+    async def post(name, prompt_id="p", *, status=204, **fields):
         body = {"hook_event_name": name, "session_id": "s", "prompt_id": prompt_id, **fields}
-        reply = await any_api.post(ROUTE, json=body)
-        assert (reply.status_code, reply.content) == (204, b"")
+        with monkeypatch.context() as patch:
+            if status != 503:  # or a busy machine would pass for a slow store
+                patch.setattr(hook_queue, "_ANSWER_SECONDS", PATIENCE)
+            reply = await any_api.post(ROUTE, json=body)
+        assert reply.status_code == status, reply.text
+        assert status != 204 or reply.content == b""
 
     return post
 
@@ -56,14 +64,14 @@ async def test_a_prompt_is_a_run_with_its_tools_and_subagents_and_no_content(hoo
     assert "private" not in json.dumps(events)
 
 
-async def test_a_permission_request_finds_its_call_and_no_answer_is_a_denial(hook, turn):
+async def test_a_permission_request_finds_its_call_and_no_answer_is_no_failure(hook, turn):
     await hook("PreToolUse", **tool("t1", "rm"))
     await hook("PreToolUse", **tool("t2", "ls"))
     await hook("PermissionRequest", **tool(None, "rm"))
     await hook("StopFailure", error="rate_limit")
     assert [(e["event_type"], e["parent_event_id"]) for e in (await turn(8))[4:]] == [
-        *(("permission.evaluated", "t1"), ("permission.denied", "t1")),
-        *(("tool.failed", "t2"), ("run.failed", None)),
+        *(("permission.evaluated", "t1"), ("tool.cancelled", "t1")),
+        *(("tool.cancelled", "t2"), ("run.failed", None)),
     ]
 
 
@@ -73,8 +81,20 @@ async def test_an_interrupted_turn_is_closed_by_what_follows(hook, turn, followi
     await hook("PreToolUse", **tool("t1"))
     await hook(following, prompt_id="next")
     events = await turn(5)
-    assert types(events)[3:] == ["tool.failed", "run.failed"]
-    assert of_type(events, "tool.failed")[0]["data"]["status"] == "cancelled"
+    assert types(events)[3:] == ["tool.cancelled", "run.failed"]
+
+
+async def test_a_turn_that_may_have_ended_while_the_server_was_down_does_not_fail(new_bus):
+    for prompt_id in ("p", "next"):
+        bus = await new_bus()
+        async with serving(bus) as url, http_client(url) as api:
+            body = {"hook_event_name": "UserPromptSubmit", "session_id": "s"}
+            await api.post(ROUTE, json=body | {"prompt_id": prompt_id})
+
+    async def ending():
+        return types(await events_of(bus, "claude-s-p"))[2:]
+
+    assert await eventually(ending) == ["run.cancelled"]
 
 
 async def test_without_prompt_ids_each_prompt_reopens_the_sessions_run(hook, turn):
@@ -94,10 +114,54 @@ async def test_a_slow_store_does_not_hold_claude_code_up(hook, turn, any_bus, mo
         return await append(*arguments)
 
     monkeypatch.setattr(any_bus.store, "append", slowly)
-    await hook("PreToolUse", **tool("t1"))
-    await hook("PostToolUse", **tool("t1"))
+    await hook("PreToolUse", status=503, **tool("t1"))
+    await hook("PostToolUse", status=503, **tool("t1"))
     is_back.set()
     assert types(await turn(4))[2:] == ["tool.requested", "tool.completed"]
+
+
+@pytest.mark.parametrize("error", [StorageError("disk full"), StoreUnavailableError("away")])
+@pytest.mark.parametrize("is_stored_anyway", [False, True])
+async def test_hooks_that_meet_a_failing_store_get_an_error_and_are_stored_later_once(
+    hook, turn, any_bus, monkeypatch, error, is_stored_anyway
+):
+    append = any_bus.store.append
+
+    async def failing(*arguments):
+        if is_stored_anyway:  # as when a commit's answer is lost
+            await append(*arguments)
+        raise error
+
+    await hook("PreToolUse", **tool("t1"))
+    with monkeypatch.context() as patch:
+        patch.setattr(any_bus.store, "append", failing)
+        await hook("PermissionRequest", status=503, **tool(None))
+        await hook("PostToolUse", status=503, **tool("t1"))
+        await hook("Stop", status=503)
+        back_at = datetime.now(UTC)
+    events = await turn(6)
+    assert types(events)[3:] == ["permission.evaluated", "tool.completed", "run.completed"]
+    assert datetime.fromisoformat(events[-1]["timestamp"]) < back_at
+
+
+async def test_a_dropped_hook_is_refused_and_fails_neither_its_tool_nor_its_turn(
+    hook, turn, monkeypatch
+):
+    await hook("UserPromptSubmit")
+    await hook("PreToolUse", **tool("t1"))
+    with monkeypatch.context() as patch:
+        patch.setattr(hook_queue, "_WAITING_BYTES", 0)
+        await hook("PostToolUse", status=503, **tool("t1"))
+        await hook("Stop", status=503)
+    await hook("SessionEnd")
+    assert types(await turn(5))[3:] == ["tool.cancelled", "run.cancelled"]
+
+
+async def test_a_hook_that_can_never_be_stored_is_refused_and_holds_up_no_other(hook, turn):
+    await hook("PreToolUse", **tool("t1"))
+    await hook("PreToolUse", status=409, **tool("t1", "another command"))
+    await hook("PostToolUse", **tool("t1"))
+    assert types(await turn(4))[3:] == ["tool.completed"]
 
 
 @pytest.mark.parametrize("body", [[], {"hook_event_name": "Stop", "session_id": "../up"}])
