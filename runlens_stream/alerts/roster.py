@@ -119,10 +119,8 @@ class Roster(BaseModel):
         """It is running. Those that are away must be marked so before this."""
         is_new = rule_set.id not in self.rule_sets
         self.rule_sets[rule_set.id] = rule_set
-        away = [other for other in self.rule_sets.values() if other.away_since is not None]
         inherited: dict[str, Lineage] = {}
-        if is_new and away:
-            replaced = max(reversed(away), key=rule_set.likeness)
+        if is_new and (replaced := self._replaced_by(rule_set)):
             freed = self._remove(replaced)
             inherited = {r.name: freed[r.address] for r in replaced.routes if r.address in freed}
         for route in rule_set.routes:
@@ -134,6 +132,14 @@ class Roster(BaseModel):
         for rule_set in list(self.rule_sets.values()):
             if rule_set.away_since is not None and now - rule_set.away_since >= AWAY_SECONDS:
                 self._remove(rule_set)
+
+    def _replaced_by(self, new: RuleSet) -> RuleSet | None:
+        """The most alike of those away. One with nothing in common only if no other is running."""
+        others = [other for other in self.rule_sets.values() if other is not new]
+        away = [other for other in others if other.away_since is not None]
+        if len(away) < len(others):
+            away = [other for other in away if any(new.likeness(other))]
+        return max(reversed(away), key=new.likeness, default=None)
 
     def _remove(self, rule_set: RuleSet) -> dict[str, Lineage]:
         """Returns the lineages of the routes that it alone had, by address."""

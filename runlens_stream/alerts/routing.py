@@ -24,7 +24,6 @@ _ROSTER = ("alerts/roster-1", "roster")
 _ANNOUNCED = "alerts/announced-1"
 _PARKED = "alerts/parked-1"
 _PARKED_A_COMMIT = 200
-_UNCONFIGURED = "its rule is no longer configured"
 
 
 def lease_name(rule_set_id: str) -> str:
@@ -110,8 +109,11 @@ class Router:
         alerts = await self._outbox.resends()
         for alert in alerts:
             alert.is_resent = True
-            route = self.routes.get(alert.route_key) or self._namesake(alert)
-            changes = _sending(alert, route) if route else self._giving_up(alert)
+            namesake = self._namesake(alert)
+            if namesake and alert.route_key not in self.routes:
+                changes = _sending(alert, namesake)
+            else:
+                changes = await self._moving(alert)
             await self._outbox.settle_resend(alert, changes)
         return bool(alerts)
 
@@ -132,7 +134,7 @@ class Router:
                 await self._state.commit(changes)
 
     async def _moving(self, alert: StoredAlert) -> list[StateChange]:
-        """For a pending alert whose sender is not running."""
+        """Find a sender for a pending alert: of its own route, or of one that took its place."""
         route = self.routes.get(alert.route_key)
         if route and not route.is_away:
             return _sending(alert, route)
@@ -158,9 +160,11 @@ class Router:
         return twin != alert.id and await self._outbox.find(twin) is not None
 
     def _giving_up(self, alert: StoredAlert) -> list[StateChange]:
-        alert.give_up(_UNCONFIGURED)
+        missing = "destination" if self._namesake(alert) else "rule"
+        reason = f"its {missing} is no longer configured"
+        alert.give_up(reason)
         self._errors.record(
-            f"alert {alert.rule}", f"not delivered: {_UNCONFIGURED}", alert.run_id, alert.event_id
+            f"alert {alert.rule}", f"not delivered: {reason}", alert.run_id, alert.event_id
         )
         return saving(alert)
 

@@ -17,6 +17,7 @@ from runlens_stream.settings.model import Settings
 
 CONSUMER = "alerts"
 _ANNOUNCING_SECONDS = 0.5  # a standby never announces
+_FIRST_START_SECONDS = 2
 
 
 class AlertService:
@@ -27,7 +28,9 @@ class AlertService:
         self._destinations = Destinations(settings)
         self._rule_set = RuleSet.of(settings, self._destinations, time.time())
         self._consumer = Consumer(bus, CONSUMER, history=False)
+        self._is_first_start = False
         self._announced = asyncio.Event()
+        self._leading = asyncio.Event()
         self._handed_over = asyncio.Event()  # spares our own dispatcher the wait for its next poll
 
     async def run(self) -> None:
@@ -43,13 +46,17 @@ class AlertService:
     async def wait_until_started(self) -> None:
         """Until the leader knows our rules, and even a crash would leave where alerts begin."""
         await wait_until(self._announced, _ANNOUNCING_SECONDS)
+        if self._is_first_start:
+            await wait_until(self._leading, _FIRST_START_SECONDS)
         await wait_until(self._consumer.surveyed, NEWS_SECONDS)
 
     async def _send(self) -> None:
         state = self._bus.store.state
         errors = self._bus.observer_errors
-        if not self._announced.is_set() and await is_state_lost(self._bus.store):
-            errors.record(CONSUMER, LOST)
+        if not self._announced.is_set():
+            self._is_first_start = await self._consumer.first_started_at() is None
+            if await is_state_lost(self._bus.store):
+                errors.record(CONSUMER, LOST)
         await announce(state, self._rule_set)
         self._announced.set()
         dispatcher = Dispatcher(state, errors, self._rule_set.id, self._destinations)
@@ -58,4 +65,5 @@ class AlertService:
     async def _lead(self) -> None:
         term = Term(self._bus, self._consumer, self._rule_set, self._handed_over.set)
         await term.load()
+        self._leading.set()
         await term.follow()

@@ -52,6 +52,7 @@ class Term:
     ) -> None:
         self._store = bus.store
         self._consumer = consumer
+        self._is_first_start = consumer.is_first_start  # which its survey soon changes
         self._on_handover = on_handover
         self._router = Router(self._store.state, bus.observer_errors, own)
         self._engine = Engine([])
@@ -75,7 +76,7 @@ class Term:
         first_start = await self._consumer.first_started_at() or time.time()
         await self._router.load(dict.fromkeys(self._started_names, first_start))
         await self._commit_roster(await self._update_routes())
-        if self._consumer.is_first_start:  # it skips what is old by itself
+        if self._is_first_start:  # it skips what is old by itself
             await self._start_new_rules()
         await mark_as_started(self._store)
 
@@ -108,11 +109,11 @@ class Term:
             elif self._fired or now >= commit_at:
                 await self._commit()
                 commit_at = math.inf
-            elif self._consumer.is_caught_up and self._new_rules:
-                await self._commit()
-                await self._start_new_rules()
             else:
                 await asyncio.sleep(_GATHER_SECONDS if self._consumer.is_caught_up else 0)
+            if self._new_rules and self._consumer.is_caught_up:
+                await self._commit()
+                await self._start_new_rules()
 
     async def _roster_changes(self) -> list[StateChange]:
         """Take up the rules of servers that have come or gone, if it is time to look."""

@@ -12,46 +12,11 @@ import pytest
 from runlens_stream.alerts.bodies import alert_body, alert_id
 from runlens_stream.alerts.memory import Firing
 from runlens_stream.alerts.outbox import Outbox, saving
-from tests.support.clients import http_client
+from tests.alerts.support import event_ids, fail, listed
 from tests.support.logs import FAILURE, failure
 from tests.support.receiver import HANG, SECRET
 from tests.support.servers import free_port, serving
 from tests.support.waiting import eventually
-
-
-@pytest.fixture
-def server(new_bus, receiver):
-    """Starts a server. A rule's `webhook` is a path of the receiver, and by default its name."""
-
-    @contextlib.asynccontextmanager
-    async def start(*rules, **settings):
-        alerts = [
-            rule if "command" in rule else {"webhook": f"{receiver.url}/{rule['name']}"} | rule
-            for rule in rules or [{"name": "hook", "on": "tool.failed"}]
-        ]
-        bus = await new_bus()
-        async with serving(bus, alerts=alerts, **settings) as url, http_client(url) as api:
-            api.bus = bus
-            yield api
-        await bus.close()
-
-    return start
-
-
-async def fail(bus, event_id, run_id="run"):
-    await bus.publish(run_id, "tool.failed", FAILURE, event_id=event_id)
-
-
-async def listed(api, status, count=1):
-    async def enough():
-        alerts = (await api.get("/api/alerts", params={"status": status})).json()["alerts"]
-        return len(alerts) >= count and alerts
-
-    return await eventually(enough)
-
-
-def event_ids(bodies):
-    return [body["event"]["event_id"] for body in bodies]
 
 
 async def test_one_setting_gives_signed_alerts_with_context_reason_and_link(any_bus, receiver):

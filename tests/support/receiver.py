@@ -27,7 +27,7 @@ class Request(NamedTuple):
 
 
 class Receiver:
-    """`script[path]` lists the next answers: a status, (status, headers) or HANG. Then 200."""
+    """`script[path]` lists the next answers: a status, (status, headers[, body]) or HANG."""
 
     def __init__(self):
         self.requests = []
@@ -54,9 +54,9 @@ class Receiver:
         if answer == HANG:
             await request.receive()  # until the sender hangs up
             answer = 500
-        status, headers = answer if isinstance(answer, tuple) else (answer, None)
+        status, headers, *body = answer if isinstance(answer, tuple) else (answer, None)
         await asyncio.sleep(0)
-        return Response(status_code=status, headers=headers)
+        return Response(*body, status_code=status, headers=headers)
 
 
 @contextlib.asynccontextmanager
