@@ -83,7 +83,8 @@ class Destination:
             "webhook-timestamp": str(int(now.timestamp())),
         }
         if self._signer:
-            headers["webhook-signature"] = self._signer.sign(alert_id, now, body)
+            # As text: given bytes, older releases sign their repr.
+            headers["webhook-signature"] = self._signer.sign(alert_id, now, body.decode())
         async with self._http.stream("POST", url, content=body, headers=headers) as reply:
             answer = await self._read_answer(reply)
         if reply.is_success:
