@@ -95,7 +95,7 @@ class ActiveRoute(NamedTuple):
     @property
     def rule(self) -> AlertRule:
         """For the engine, which needs no destination."""
-        return AlertRule.model_construct(**self.route.trigger | {"name": self.key})
+        return AlertRule.model_construct(**self.route.trigger).model_copy(update={"name": self.key})
 
 
 class Roster(BaseModel):

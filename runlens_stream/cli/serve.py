@@ -22,6 +22,11 @@ _port = click.option("--port", type=int, help="0 picks a free one.  [default: $P
 @options.config
 @options.state_dir
 @options.store
+@click.option(
+    "--store-env",
+    metavar="NAME",
+    help="If no store or ROOT is chosen, use the database in this variable, if it is set.",
+)
 @options.webhook
 @click.option(
     "--allow-origin", multiple=True, metavar="ORIGIN", help="Let pages of this origin call the API."
@@ -54,12 +59,14 @@ _port = click.option("--port", type=int, help="0 picks a free one.  [default: $P
 )
 @click.option("--otlp-endpoint", metavar="URL", help="Export runs there as OpenTelemetry spans.")
 @options.retention
-def serve(**given: Any) -> None:
+def serve(store_env: str | None, **given: Any) -> None:
     """Serve the runs in ROOT (./runs): the dashboard, the API and the streams.
 
     Each setting is also a RUNLENS_<NAME> variable and a key in the --config file.
     """
     settings = options.settings_from(given)
+    if store_env:
+        settings = settings.with_store_from(store_env)
     served = "PostgreSQL" if settings.store else settings.root
     _run_server(settings, lambda url: click.echo(f"Serving {served} at {url}"))
 

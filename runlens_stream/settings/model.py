@@ -1,6 +1,7 @@
 """Every setting. Each is an option, a `RUNLENS_<NAME>` variable and a key in the --config file."""
 
 import ipaddress
+import os
 import re
 import tomllib
 from pathlib import Path
@@ -28,6 +29,7 @@ from runlens_stream.events.limits import MIB, Limits
 from runlens_stream.settings.alert_rules import AlertRule, WebhookSecret, WebhookUrl
 
 _WEBHOOK_RULE = "tool.failed"
+_STORE_SCHEMES = ("postgresql://", "postgres://")
 _ORIGIN = re.compile(r"https?://[^/\s?#@]+", re.IGNORECASE)
 
 
@@ -50,7 +52,7 @@ def _check_base_url(url: str) -> str:
 
 
 def _check_store(url: SecretStr) -> SecretStr:
-    if not url.get_secret_value().startswith(("postgresql://", "postgres://")):
+    if not url.get_secret_value().startswith(_STORE_SCHEMES):
         raise ValueError("must be a postgresql:// URL; leave it out for the local store")
     return url
 
@@ -142,6 +144,21 @@ class Settings(BaseSettings):
     @property
     def limits(self) -> Limits:
         return Limits(int(self.max_event_bytes), self.max_event_depth)
+
+    def with_store_from(self, variable: str) -> Self:
+        """Use the database that the variable names, unless a store or a root was chosen.
+
+        Only on request: an agent's own DATABASE_URL is not ours to make tables in.
+        """
+        url = os.environ.get(variable)
+        if not url or self.store or "root" in self.model_fields_set:
+            return self
+        if not url.startswith(_STORE_SCHEMES):
+            raise ConfigurationError(
+                f"{variable} is not a postgresql:// URL; set RUNLENS_STORE to one, "
+                "or RUNLENS_ROOT to keep runs on the disk"
+            )
+        return self.model_copy(update={"store": SecretStr(url)})
 
     def require_safe_access(self, *, listening: bool) -> None:
         """Refuse settings that would let the network in without a token."""
