@@ -7,6 +7,7 @@
 """
 
 import contextlib
+import math
 import os
 import time
 
@@ -24,6 +25,7 @@ _ROSTER = ("alerts/roster-1", "roster")
 _ANNOUNCED = "alerts/announced-1"
 _PARKED = "alerts/parked-1"
 _PARKED_A_COMMIT = 200
+_PROBE_SECONDS = 2  # in PostgreSQL, trying another's lease takes a connection
 
 
 def lease_name(rule_set_id: str) -> str:
@@ -51,6 +53,7 @@ class Router:
         self._outbox = Outbox(state)
         self._roster = Roster()
         self._stored: str | None = None
+        self._probed_at = -math.inf
 
     async def load(self, known_since: dict[str, float]) -> None:
         """`known_since` has the first starts of rules that ran before there was a roster."""
@@ -74,7 +77,8 @@ class Router:
             if rule_set.id not in self._roster.rule_sets:
                 await self._mark_those_away(now)
             self._roster.admit(rule_set.model_copy())
-        await self._mark_those_away(now)
+        if time.monotonic() >= self._probed_at + _PROBE_SECONDS:
+            await self._mark_those_away(now)
         self._roster.drop_those_long_away(now)
         text = self._roster.model_dump_json()
         if text == self._stored and not announced:
@@ -118,6 +122,7 @@ class Router:
         return bool(alerts)
 
     async def _mark_those_away(self, now: float) -> None:
+        self._probed_at = time.monotonic()
         for rule_set in self._roster.rule_sets.values():
             if rule_set.away_since is None and rule_set.id != self._own.id:
                 with contextlib.suppress(LeaseHeldError):

@@ -148,8 +148,7 @@ class Term:
 
     def _join_namesake(self, new: ActiveRoute, others: dict[str, ActiveRoute]) -> None:
         """A rule at another destination may be the old one moving, so it owes the same alerts."""
-        # A trigger includes the rule's name.
-        namesakes = [other for other in others.values() if other.route.trigger == new.route.trigger]
+        namesakes = [other for other in others.values() if other.route.name == new.route.name]
         if not namesakes:
             return
         for run_id, memory in self._memories.items():

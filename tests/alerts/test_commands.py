@@ -39,6 +39,31 @@ async def test_kill_9_during_500_failures_loses_none_and_repeats_keep_their_id(r
     assert all("webhook-signature" in request.headers for request in receiver.requests)
 
 
+async def test_two_webhooks_each_get_every_failure_while_their_servers_are_killed(root, receiver):
+    chance = random.Random(2)
+
+    async def write():
+        for sequence in range(1, 201):
+            append(root, failure_line(sequence))
+            await asyncio.sleep(0.02)
+
+    def sequences(path):
+        return {request.body["event"]["sequence"] for request in receiver.at(path)}
+
+    with (
+        ServerProcess(root, "--webhook", f"{receiver.url}/a") as first,
+        ServerProcess(root, "--webhook", f"{receiver.url}/b") as second,
+    ):
+        writing = asyncio.create_task(write())
+        for server in (first, second, first, second):
+            await asyncio.sleep(chance.uniform(0.05, 0.5))
+            server.kill()
+            await asyncio.to_thread(server.start)
+        await writing
+        await eventually(lambda: sequences("a") == sequences("b") == set(numbers(1, 200)))
+    assert len({request.headers["webhook-id"] for request in receiver.requests}) == 400
+
+
 async def test_neither_a_rebuilt_index_nor_a_repair_sends_old_failures(root, receiver):
     async with EventBus(LocalEventStore(root)) as bus:
         await bus.publish("run", "tool.failed", FAILURE)

@@ -75,6 +75,20 @@ async def test_a_skipped_failure_stays_old_in_a_restored_log(server, new_bus, re
         assert event_ids(await receiver.bodies(1)) == ["e2"]
 
 
+async def test_events_handled_by_a_release_without_digests_stay_old(server, new_bus):
+    writer = await new_bus()
+    state = writer.store.state
+    old = [failure(1, seconds_ago=3), event(2, timestamp=failure(2)["timestamp"])]
+    async with server(PAIRS):
+        await writer.publish_batch("run", old)
+        await handled(writer)
+    space = "handled-1/alerts/run"
+    await state.commit([(space, key, None) for key, _ in await state.items(space)])
+    await replace(writer, [old[0], failure(3)])
+    async with server(PAIRS) as api:
+        assert [alert["event_id"] for alert in await listed(api, "delivered")] == ["e3"]
+
+
 async def test_a_deleted_runs_digests_go(server):
     async with server() as api:
         store = api.bus.store
