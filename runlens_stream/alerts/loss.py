@@ -10,7 +10,7 @@ import hashlib
 import os
 from pathlib import Path
 
-from runlens_stream.alerts.routing import has_roster
+from runlens_stream.alerts.routing import admitted_sets
 from runlens_stream.stores.base import EventStore
 from runlens_stream.stores.local.store import LocalEventStore
 
@@ -36,7 +36,7 @@ async def is_state_lost(store: EventStore) -> bool:
         return False
     # In this order, since another server may be starting: the mark is written after the roster.
     is_marked = await asyncio.to_thread(_mark(store).exists)
-    return is_marked and not await has_roster(store.state)
+    return is_marked and not await admitted_sets(store.state)
 
 
 async def mark_as_started(store: EventStore) -> None:

@@ -41,6 +41,7 @@ class RuleSet(BaseModel):
     link_base: str
     retry_for: float
     started_at: float
+    started_beside: list[str] = []  # the sets that were running then, which it cannot replace
     away_since: float | None = None
 
     @staticmethod
@@ -78,6 +79,7 @@ class Lineage(BaseModel):
 
     key: str  # its name in the rules' memory and in its alerts' ids
     since: float  # its first start
+    admitted_at: float  # when it began to fire
 
 
 class ActiveRoute(NamedTuple):
@@ -86,6 +88,7 @@ class ActiveRoute(NamedTuple):
     route: Route
     key: str
     since: float
+    admitted_at: float
     rule_set: RuleSet
 
     @property
@@ -108,14 +111,14 @@ class Roster(BaseModel):
         for rule_set in sorted(self.rule_sets.values(), key=lambda one: one.away_since is None):
             for route in rule_set.routes:
                 lineage = self.lineages[route.address]
-                routes[lineage.key] = ActiveRoute(route, lineage.key, lineage.since, rule_set)
+                routes[lineage.key] = ActiveRoute(route=route, rule_set=rule_set, **dict(lineage))
         return routes
 
     def is_running(self, rule_set_id: str | None) -> bool:
         rule_set = self.rule_sets.get(rule_set_id or "")
         return rule_set is not None and rule_set.away_since is None
 
-    def admit(self, rule_set: RuleSet) -> None:
+    def admit(self, rule_set: RuleSet, now: float) -> None:
         """It is running. Those that are away must be marked so before this."""
         is_new = rule_set.id not in self.rule_sets
         self.rule_sets[rule_set.id] = rule_set
@@ -125,7 +128,9 @@ class Roster(BaseModel):
             inherited = {r.name: freed[r.address] for r in replaced.routes if r.address in freed}
         for route in rule_set.routes:
             if route.address not in self.lineages:
-                fresh = Lineage(key=self._free_key(route), since=rule_set.started_at)
+                fresh = Lineage(
+                    key=self._free_key(route), since=rule_set.started_at, admitted_at=now
+                )
                 self.lineages[route.address] = inherited.get(route.name, fresh)
 
     def drop_those_long_away(self, now: float) -> None:
@@ -137,6 +142,7 @@ class Roster(BaseModel):
         """The most alike of those away. One with nothing in common only if no other is running."""
         others = [other for other in self.rule_sets.values() if other is not new]
         away = [other for other in others if other.away_since is not None]
+        away = [other for other in away if other.id not in new.started_beside]
         if len(away) < len(others):
             away = [other for other in away if any(new.likeness(other))]
         return max(reversed(away), key=new.likeness, default=None)

@@ -34,12 +34,25 @@ def lease_name(rule_set_id: str) -> str:
 
 async def announce(state: StateStore, rule_set: RuleSet) -> None:
     """For the holder of the set's lease. The key is new, lest the leader delete it unread."""
+    # The unread first, since the leader moves them from there to the roster.
+    known = {RuleSet.model_validate_json(text).id for _, text in await state.items(_ANNOUNCED)}
+    known.update(await admitted_sets(state))
+    if rule_set.id not in known:
+        rule_set.started_beside = [other for other in known if await _is_running(state, other)]
     key = f"{time.time_ns():020}-{os.urandom(4).hex()}"
     await state.commit([(_ANNOUNCED, key, rule_set.model_dump_json())])
 
 
-async def has_roster(state: StateStore) -> bool:
-    return await state.get(*_ROSTER) is not None
+async def admitted_sets(state: StateStore) -> list[str]:
+    return list(Roster.model_validate_json(await state.get(*_ROSTER) or "{}").rule_sets)
+
+
+async def _is_running(state: StateStore, rule_set_id: str) -> bool:
+    try:
+        async with state.lease(lease_name(rule_set_id), wait=False):
+            return False
+    except LeaseHeldError:
+        return True
 
 
 class Router:
@@ -61,7 +74,7 @@ class Router:
         if stored:
             self._roster = Roster.model_validate_json(stored)
         else:
-            self._roster.admit(self._own)
+            self._roster.admit(self._own.model_copy(), time.time())
             for lineage in self._roster.lineages.values():
                 lineage.since = known_since.get(lineage.key, lineage.since)
         self.routes = self._roster.active_routes()
@@ -76,7 +89,7 @@ class Router:
         for rule_set in [*(RuleSet.model_validate_json(text) for _, text in announced), self._own]:
             if rule_set.id not in self._roster.rule_sets:
                 await self._mark_those_away(now)
-            self._roster.admit(rule_set.model_copy())
+            self._roster.admit(rule_set.model_copy(), now)
         if time.monotonic() >= self._probed_at + _PROBE_SECONDS:
             await self._mark_those_away(now)
         self._roster.drop_those_long_away(now)
@@ -89,11 +102,11 @@ class Router:
 
     async def settle(self) -> None:
         """Bring the pending and parked alerts into line with the roster."""
+        await self._unpark()  # first, so that what a route has fired can be found
         senders = {alert.sender for alert in await self._outbox.pending()}
         for sender in senders:
             if not self._roster.is_running(sender):
                 await self._take_from(sender)
-        await self._unpark()
 
     async def prepare(self, key: str, body: Event) -> list[StateChange]:
         """The changes that store what the route `key` has fired."""
@@ -124,10 +137,9 @@ class Router:
     async def _mark_those_away(self, now: float) -> None:
         self._probed_at = time.monotonic()
         for rule_set in self._roster.rule_sets.values():
-            if rule_set.away_since is None and rule_set.id != self._own.id:
-                with contextlib.suppress(LeaseHeldError):
-                    async with self._state.lease(lease_name(rule_set.id), wait=False):
-                        rule_set.away_since = now
+            is_in_doubt = rule_set.away_since is None and rule_set.id != self._own.id
+            if is_in_doubt and not await _is_running(self._state, rule_set.id):
+                rule_set.away_since = now
 
     async def _take_from(self, sender: str | None) -> None:
         with contextlib.suppress(LeaseHeldError):  # it is back, and will announce itself
@@ -143,21 +155,24 @@ class Router:
         route = self.routes.get(alert.route_key)
         if route and not route.is_away:
             return _sending(alert, route)
-        successor = self._namesake(alert, started_after=route.since if route else 0)
+        # While its own route may return, only one that came too late to fire it is a successor.
+        successor = self._namesake(alert, alert.created_at.timestamp() if route else 0)
         if successor and not await self._has_fired_too(successor, alert):
             return _sending(alert, successor)
         if route:  # it waits for its server
             return _sending(alert, route)
         return self._giving_up(alert)
 
-    def _namesake(self, alert: StoredAlert, started_after: float = 0) -> ActiveRoute | None:
+    def _namesake(self, alert: StoredAlert, admitted_after: float = 0) -> ActiveRoute | None:
         """The latest running route with the name of the alert's rule."""
         routes = [
             route
             for route in self.routes.values()
-            if route.route.name == alert.rule and route.since > started_after and not route.is_away
+            if route.route.name == alert.rule
+            and route.admitted_at > admitted_after
+            and not route.is_away
         ]
-        return max(routes, key=lambda route: route.since, default=None)
+        return max(routes, key=lambda route: route.admitted_at, default=None)
 
     async def _has_fired_too(self, route: ActiveRoute, alert: StoredAlert) -> bool:
         event = from_json(await self._outbox.body(alert))["event"]

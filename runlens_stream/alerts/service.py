@@ -1,6 +1,7 @@
 """A server's alerts: it sends those of its own rules, and one server runs the rules of all."""
 
 import asyncio
+import contextlib
 import time
 
 from runlens_stream._support.tasks import wait_until
@@ -8,15 +9,16 @@ from runlens_stream.alerts.destinations import Destinations
 from runlens_stream.alerts.dispatch import Dispatcher
 from runlens_stream.alerts.loss import LOST, is_state_lost
 from runlens_stream.alerts.roster import RuleSet
-from runlens_stream.alerts.routing import announce, lease_name
+from runlens_stream.alerts.routing import admitted_sets, announce, lease_name
 from runlens_stream.alerts.term import NEWS_SECONDS, Term
 from runlens_stream.bus.event_bus import EventBus
+from runlens_stream.errors import RunLensError
 from runlens_stream.jobs.consumer import Consumer
 from runlens_stream.jobs.leadership import lead
 from runlens_stream.settings.model import Settings
 
 CONSUMER = "alerts"
-_ANNOUNCING_SECONDS = 0.5  # a standby never announces
+_ANNOUNCING_SECONDS = 5
 _FIRST_START_SECONDS = 2
 
 
@@ -45,7 +47,11 @@ class AlertService:
 
     async def wait_until_started(self) -> None:
         """Until the leader knows our rules, and even a crash would leave where alerts begin."""
-        await wait_until(self._announced, _ANNOUNCING_SECONDS)
+        with contextlib.suppress(TimeoutError, RunLensError):  # `run` reports the store's trouble
+            async with asyncio.timeout(_ANNOUNCING_SECONDS):
+                while not await wait_until(self._announced, NEWS_SECONDS):
+                    if self._rule_set.id in await admitted_sets(self._bus.store.state):
+                        break  # a standby, which announces nothing
         if self._is_first_start:
             await wait_until(self._leading, _FIRST_START_SECONDS)
         await wait_until(self._consumer.surveyed, NEWS_SECONDS)

@@ -130,6 +130,23 @@ async def test_a_server_with_other_rules_does_not_replace_one_that_is_away(serve
                 assert event_ids(await receiver.bodies(1, "away")) == ["A"]
 
 
+async def test_a_pending_alert_waits_for_its_server_if_the_other_was_there_to_fire_too(
+    server, receiver
+):
+    receiver.script["hook"] = [500] * 100
+    other = moved(receiver, "other", where={"tool_name": "another"})
+    async with contextlib.AsyncExitStack() as later:
+        async with server() as first:
+            api = await later.enter_async_context(server(other))
+            await fail(first.bus, "A")
+            await listed(api, "pending")
+        await has_roster(api, running=1, away=1)
+        receiver.script.clear()
+        async with server():
+            await listed(api, "delivered")
+    assert receiver.at("other") == []
+
+
 async def test_a_removed_rule_stops_at_once_and_its_pending_alert_fails(server, receiver):
     receiver.script["old"] = [500] * 100
     async with server(HOOK, {"name": "old", "on": "tool.failed"}) as api:
