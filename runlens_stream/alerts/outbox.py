@@ -86,6 +86,11 @@ def handing_over(alert: StoredAlert) -> list[StateChange]:
     return [*saving(alert), (f"{_INBOXES}/{alert.sender}", alert.key, alert.model_dump_json())]
 
 
+def removing(alert: Alert) -> list[StateChange]:
+    record = (f"alerts/{alert.status}", alert.key, None)
+    return [record, (_KEYS, alert.id, None), (_BODIES, alert.id, None)]
+
+
 class Outbox:
     def __init__(self, state: StateStore) -> None:
         self._state = state

@@ -13,6 +13,7 @@ from runlens_stream.events.model import is_run_id
 
 RUN_FORMAT = 1
 MARKER = "runtime/.runlens.json"
+BATCH_NOTE = "runtime/.batch.json"
 LOG = "runtime/events.jsonl"
 LOGS = (LOG, "events.jsonl")
 LEGACY_TRACES = ("runtime/agent_trace.jsonl", "agent_trace.jsonl")
@@ -101,6 +102,17 @@ def write_marker(folder: Path, *, sync: bool = True) -> None:
     if sync:
         sync_folder(folder)
         sync_folder(folder.parent)
+
+
+def add_label(folder: Path, label: str) -> None:
+    """Note something about one of our runs, which may have no event yet, in an empty file."""
+    if not has_label(folder, label):
+        claim(folder, sync=True)
+        (folder / "runtime" / f".{label}").touch()
+
+
+def has_label(folder: Path, label: str) -> bool:
+    return os.path.lexists(folder / "runtime" / f".{label}")
 
 
 def _require_known_format(folder: Path) -> None:
