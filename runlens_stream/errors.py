@@ -120,6 +120,10 @@ class EmptiedError(StoreUnavailableError):
     """An index was damaged, and has been emptied so that it can be filled again."""
 
 
+class LeaseHeldError(Exception):
+    """Another holds the lease that was asked for without waiting. It reaches no user."""
+
+
 class MissingExtraError(RunLensError):
     """A feature needs packages that are not installed."""
 

@@ -16,13 +16,9 @@ class AlertsQuery(BaseModel):
     cursor: str | None = None
 
 
-def _outbox(context: Context) -> Outbox:
-    return Outbox(context.store.state, context.settings.alert_retry_for)
-
-
 async def read_alerts(context: Context, _: Request, query: AlertsQuery) -> AlertsPage:
     """Alerts and how their delivery stands, newest first."""
-    page = await _outbox(context).page(**dict(query))
+    page = await Outbox(context.store.state).page(**dict(query))
     alerts = fill_page(page.alerts)
     if len(alerts) < len(page.alerts):
         return AlertsPage(alerts=alerts, next_cursor=alerts[-1].key)
@@ -31,7 +27,8 @@ async def read_alerts(context: Context, _: Request, query: AlertsQuery) -> Alert
 
 async def retry_alert(context: Context, request: Request, _: NoQuery) -> Alert:
     """Send an alert again, under the same id."""
-    return await _outbox(context).ask_to_resend(request.path_params["id"])
+    outbox = Outbox(context.store.state)
+    return await outbox.ask_to_resend(request.path_params["id"], context.settings.alert_retry_for)
 
 
 ENDPOINTS = (
