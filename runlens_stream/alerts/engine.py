@@ -22,13 +22,14 @@ from runlens_stream.alerts.matching import Matcher
 from runlens_stream.alerts.memory import Event, Firing, Held, RuleMemory, RunMemory
 from runlens_stream.alerts.recovering import Recovery
 from runlens_stream.alerts.wording import describe_event, describe_silence, one_line
+from runlens_stream.events.catalog import RUN_ENDINGS
 from runlens_stream.events.entries import Record
 from runlens_stream.explain.calls import seconds_between, text_of
 from runlens_stream.explain.recoveries import SUCCESS_TYPES
 from runlens_stream.explain.usage import spent_tokens
 from runlens_stream.settings.alert_rules import AlertRule
 
-_RUN_TYPES = ("run.started", "run.completed", "run.failed")
+_RUN_TYPES = ("run.started", *RUN_ENDINGS)
 _HIDDEN = re.compile(r"\[(?:REDACTED|EXTERNAL_PATH|TRUNCATED)")
 
 _Trigger = tuple[AlertRule, str]

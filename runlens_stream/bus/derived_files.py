@@ -6,7 +6,6 @@ the size of the log that its files were made from, so any process can tell that 
 
 import contextlib
 import os
-import re
 from collections.abc import AsyncIterator
 from pathlib import Path
 
@@ -20,6 +19,7 @@ from runlens_stream.errors import (
     RunReadOnlyError,
     storage_errors,
 )
+from runlens_stream.events.catalog import RUN_ENDINGS
 from runlens_stream.events.entries import START, records_in
 from runlens_stream.events.limits import MIB
 from runlens_stream.explain.derived import STAMP, DerivedFiles, Stamp
@@ -29,7 +29,6 @@ from runlens_stream.stores.local.layout import MARKER, Signature, is_ours, list_
 from runlens_stream.stores.local.store import LocalEventStore
 from runlens_stream.stores.reading import find_run, read_range
 
-_ENDING = re.compile(rb'"run\.(?:completed|failed)"')
 _TAIL_BYTES = MIB  # holds the largest event
 _OTHERS_GRACE_SECONDS = 2
 
@@ -179,5 +178,6 @@ def _may_have_finished(folder: Path) -> bool:
         return False
     with contextlib.suppress(OSError), (folder / log.name).open("rb") as file:
         file.seek(max(0, log.size - _TAIL_BYTES))
-        return _ENDING.search(file.read(_TAIL_BYTES)) is not None
+        tail = file.read(_TAIL_BYTES)
+        return any(f'"{ending}"'.encode() in tail for ending in RUN_ENDINGS)
     return False

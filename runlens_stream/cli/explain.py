@@ -17,7 +17,7 @@ _FINDING_MARKS = {
     "recovered": ("↺", "green"),
     "fact": ("·", None),
 }
-_SPAN_COLOURS = {"open": "blue", "succeeded": "green"}
+_SPAN_COLOURS = {"open": "blue", "succeeded": "green", "cancelled": "white"}
 _CITED = 6
 _DEEPEST_INDENT = 20
 

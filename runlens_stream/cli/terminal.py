@@ -19,6 +19,7 @@ STATUS_COLOURS = {
     "stalled": "yellow",
     "completed": "green",
     "failed": "red",
+    "cancelled": "white",
     "corrupt": "magenta",
 }
 

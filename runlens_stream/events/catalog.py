@@ -5,7 +5,7 @@ from types import MappingProxyType
 
 _CALL = ("tool_name", "call_id")
 _FAMILIES: tuple[tuple[str, tuple[str, ...]], ...] = (
-    ("run.created run.started run.completed run.failed", ()),
+    ("run.created run.started run.completed run.failed run.cancelled", ()),
     ("run.state_changed", ("from_state", "to_state")),
     ("skill.match_evaluated skill.selected skill.loaded skill.activated", ()),
     ("skill.validation_failed prompt.assembled", ()),
@@ -17,6 +17,8 @@ _FAMILIES: tuple[tuple[str, tuple[str, ...]], ...] = (
     ("recovery.started recovery.completed recovery.failed", ()),
     ("artifact.created artifact.validated artifact.rejected", ("path",)),
 )
+
+RUN_ENDINGS = ("run.completed", "run.failed", "run.cancelled")
 
 CATALOG: Mapping[str, tuple[str, ...]] = MappingProxyType(
     {event_type: keys for types, keys in _FAMILIES for event_type in types.split()}

@@ -17,13 +17,14 @@ from runlens_stream.explain.failures import REASON_KEYS, is_failure
 from runlens_stream.explain.metrics import Fields
 from runlens_stream.explain.usage import token_counts
 
-Status = Literal["open", "succeeded", "failed", "blocked", "denied", "instant"]
+Status = Literal["open", "succeeded", "failed", "blocked", "denied", "cancelled", "instant"]
 
 _ENDINGS: dict[str, Status] = {
     "completed": "succeeded",
     "responded": "succeeded",
     "failed": "failed",
     "blocked": "blocked",
+    "cancelled": "cancelled",
 }
 _OPENINGS = ("requested", "started")
 _NAME_KEYS = ("tool_name", "hook_name", "model", "agent_name", "name", "strategy")
@@ -123,7 +124,7 @@ class Call:
     def went_wrong(self) -> bool:
         if self.status == "instant":
             return is_failure(self.steps[0][1])
-        return self.status not in ("open", "succeeded")
+        return is_failure(self.status)
 
     @property
     def took_ms(self) -> float | None:

@@ -68,6 +68,9 @@ def diagnose(facts: Facts, run_id: str, status: str, silent_seconds: float) -> D
         verdict = _while_live(facts, facts.last, status == "stalled", silent_seconds)
     elif facts.ending["event_type"] == "run.failed":
         verdict = _after_failure(facts, facts.ending)
+    elif facts.ending["event_type"] == "run.cancelled":
+        reason = text_of(facts.ending["data"], ("reason",))
+        verdict = _Verdict(None, f"The run was cancelled{because(reason)}.")
     else:
         verdict = _after_completion(facts)
     found = [

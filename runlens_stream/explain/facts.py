@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, field
 
+from runlens_stream.events.catalog import RUN_ENDINGS
 from runlens_stream.explain.calls import Call, CallTree, text_of
 from runlens_stream.explain.failures import FAILURE_TYPES
 from runlens_stream.explain.metrics import Fields, MetricsFold
@@ -62,7 +63,7 @@ class Facts:
 
     def _note_run(self, event: Fields) -> None:
         event_type, data = event["event_type"], event["data"]
-        if event_type in ("run.completed", "run.failed"):
+        if event_type in RUN_ENDINGS:
             self.ending = event
         elif event_type == "run.started":
             self.ending = None

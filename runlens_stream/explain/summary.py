@@ -9,7 +9,7 @@ from runlens_stream.events.model import ObservabilityEvent
 from runlens_stream.explain.failures import FAILED_CALL_TYPES
 from runlens_stream.explain.usage import token_counts
 
-Outcome = Literal["running", "completed", "failed"]
+Outcome = Literal["running", "completed", "failed", "cancelled"]
 
 WAITING = "waiting_for_approval"
 """The state of a run that waits for a person."""
@@ -18,6 +18,7 @@ _OUTCOMES: dict[str, Outcome] = {
     "run.started": "running",
     "run.completed": "completed",
     "run.failed": "failed",
+    "run.cancelled": "cancelled",
 }
 _SUBJECT_KEYS = ("tool_name", "model", "hook_name", "to_state", "path", "skill_name", "strategy")
 _LABEL_CHARACTERS = 200

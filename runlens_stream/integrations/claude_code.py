@@ -32,6 +32,7 @@ class Hook(BaseModel):
 
     hook_event_name: str
     session_id: _Id
+    cwd: str | None = None
     prompt_id: _Id | None = None
     agent_id: _Id | None = None
     agent_type: str | None = None
@@ -88,7 +89,8 @@ class ClaudeCode:
                 await self._change_turn(hook, run_id, arrival.at)
             arrival.events = _stamped(await self._events(hook, run_id, await content()), arrival.at)
         if arrival.events:
-            await self._bus.publish_batch(run_id, arrival.events, lenient=True)
+            drafts = self._bus.draft(run_id, arrival.events, None, workspace=hook.cwd)
+            await self._bus.publish_drafts(run_id, drafts)
             self._followed.put(hook.session_id, run_id)
         if hook.hook_event_name in ("Stop", "StopFailure"):
             await self._state.commit([(_SESSIONS, hook.session_id, None)])

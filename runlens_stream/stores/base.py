@@ -15,8 +15,8 @@ from runlens_stream.explain.summary import RunSummary
 
 PAGE_BYTES = 64 * KIB
 
-StoredStatus = Literal["running", "completed", "failed", "corrupt"]
-RunStatus = Literal["running", "stalled", "completed", "failed", "corrupt"]
+StoredStatus = Literal["running", "completed", "failed", "cancelled", "corrupt"]
+RunStatus = Literal["running", "stalled", "completed", "failed", "cancelled", "corrupt"]
 
 
 class RunInfo(NamedTuple):

@@ -38,7 +38,9 @@ _UNREADABLE_DEPTH = 1000
 
 
 def draft_small(context: Context, run_id: str, body: bytes, limits: Limits | None) -> list[Draft]:
-    return context.bus.draft(run_id, _parse_events(context, body, parse_json), limits)
+    return context.bus.draft(
+        run_id, _parse_events(context, body, parse_json), limits, may_shrink=False
+    )
 
 
 def draft_large(context: Context, run_id: str, body: bytes, limits: Limits | None) -> list[Draft]:
@@ -64,7 +66,7 @@ def _draft_packed(context: Context, run_id: str, body: bytes, limits: Limits | N
         for fields in _parse_events(context, body, lambda text: parse_within(text, budget)):
             size = footprint(fields)
             budget.require(size.copy + size.work)
-            (draft,) = context.bus.draft(run_id, (fields,), limits)
+            (draft,) = context.bus.draft(run_id, (fields,), limits, may_shrink=False)
             budget.refund(size.containers)
             budget.spend(len(draft.encoded) + _PACKED_DRAFT_BYTES)
             append_budget.spend(_APPEND_COPIES * len(draft.encoded) + _APPEND_BYTES)

@@ -22,6 +22,7 @@ const STATUSES = {
   running: "Running",
   stalled: "Stalled",
   failed: "Failed",
+  cancelled: "Cancelled",
   corrupt: "Corrupt",
   completed: "Completed",
 };

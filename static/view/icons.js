@@ -38,6 +38,7 @@ const PATHS = {
   succeeded: SHAPES.completed,
   delivered: SHAPES.completed,
   blocked: SHAPES.denied,
+  cancelled: `${RING}M5.2 8h5.6`,
   pending: SHAPES.waiting,
   unfinished: SHAPES.stalled,
   cause: SHAPES.failed,

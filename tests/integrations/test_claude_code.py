@@ -43,6 +43,12 @@ def turn(any_bus):
     return read
 
 
+async def test_paths_in_the_reported_working_directory_become_relative(hook, turn):
+    error = "cannot copy /home/ada/shop/src/a.py to /home/ada/notes/a.py"
+    await hook("PostToolUseFailure", cwd="/home/ada/shop", error=error, **tool("t1"))
+    assert (await turn(3))[2]["data"]["error_message"] == "cannot copy src/a.py to [EXTERNAL_PATH]"
+
+
 async def test_a_prompt_is_a_run_with_its_tools_and_subagents_and_no_content(hook, turn):
     await hook("UserPromptSubmit", prompt="private")
     await hook("SubagentStart", agent_id="a", agent_type="Explore")

@@ -1,10 +1,11 @@
 import asyncio
 import gzip
+import tracemalloc
 
 import pytest
 from fastapi import FastAPI
 
-from runlens_stream import Settings, create_app
+from runlens_stream import EventConflictError, Settings, create_app
 from tests.support.clients import http_client
 from tests.support.logs import append, line, notes
 from tests.support.servers import serving, serving_app
@@ -195,3 +196,28 @@ async def test_the_app_works_mounted_under_a_prefix(bus, root, listen):
             await stream.until("stream.ready")
             append(root, line(1))
             assert await stream.sequences(1) == [1]
+
+
+async def test_a_small_request_that_repeats_many_large_ids_loads_few_of_them(any_bus):
+    def batch(**data):
+        return [{"event_type": "note", "event_id": f"e{n}", "data": data} for n in range(60)]
+
+    large = batch(rows=[[10**15] * 100] * 550)
+    await any_bus.publish_batch("run", large)
+    tracemalloc.start()
+    try:
+        with pytest.raises(EventConflictError):
+            await any_bus.publish_batch("run", batch())
+        assert tracemalloc.get_traced_memory()[1] < 40 * 2**20
+    finally:
+        tracemalloc.stop()
+    assert (await any_bus.publish_batch("run", large[-20:]))[-1].sequence == 60
+
+
+async def test_a_lenient_event_is_stored_whole_or_refused(api):
+    for rows, status in ((170, 201), (300, 413)):
+        event = {"event_type": "note", "data": {"rows": ["a b " * 1000] * rows}}
+        reply = await api.post("/api/runs/run/events?lenient=true", json=event)
+        assert reply.status_code == status
+    (stored_event,) = (await api.get("/api/runs/run/events")).json()["events"]
+    assert stored_event["data"] == {"rows": ["a b " * 1000] * 170}

@@ -247,3 +247,17 @@ async def test_prometheus_counts_publishes_deliveries_errors_and_problems(
     }
     assert expected.items() <= figures.items()
     assert figures["delivery_lag_seconds"] > 0
+
+
+async def test_a_cancellation_ends_its_call_and_its_run_and_is_no_failure(any_bus, any_api):
+    for event_type in ("tool.requested", "tool.cancelled"):
+        await any_bus.publish("run", event_type, {"tool_name": "read", "call_id": "c1"})
+    await any_bus.publish("run", "run.cancelled", {"reason": "the user left"})
+    (run,) = (await get(any_api, "runs", status="cancelled"))["runs"]
+    assert (run["status"], run["failures"]) == ("cancelled", 0)
+    diagnosis = await get(any_api, "runs/run/diagnosis")
+    assert diagnosis["summary"] == "The run was cancelled: the user left."
+    rows = (await get(any_api, "runs/run/waterfall"))["rows"]
+    assert [row["status"] for row in rows] == ["cancelled", "instant"]
+    assert (await get(any_api, "runs/run/waterfall", failures=True))["rows"] == []
+    assert len([event async for event in any_bus.subscribe("run")]) == 3

@@ -9,6 +9,7 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from runlens_stream import __version__
+from runlens_stream.events.catalog import RUN_ENDINGS
 from runlens_stream.explain.calls import Call, CallTree, text_of
 from runlens_stream.explain.metrics import Fields
 
@@ -44,7 +45,7 @@ class RunSpans:
         if event_type.startswith("run."):
             self._name = self._name or text_of(data, ("name", "plugin"))
         call = self._tree.add(event)
-        if event_type in ("run.completed", "run.failed") and not self.is_finished:
+        if event_type in RUN_ENDINGS and not self.is_finished:
             self.is_finished = True
             return self._run_span(event)
         if call.kind not in _OPERATIONS or (len(call.steps) > 1 and call not in self._providers):
@@ -81,7 +82,7 @@ class RunSpans:
         span.parent_span_id = (
             _hash(8, self._trace_id, parent.span_id) if parent else self._run_span_id()
         )
-        if call.status != "succeeded":
+        if call.went_wrong:
             _mark_failed(span, ending, call.error)
         return span
 

@@ -23,6 +23,7 @@ from runlens_stream._support.threads import Workers
 from runlens_stream.bus.event_bus import EventBus
 from runlens_stream.bus.observer_errors import ObserverErrors
 from runlens_stream.bus.salvage import PASSING_ERRORS
+from runlens_stream.events.catalog import RUN_ENDINGS
 from runlens_stream.events.model import ALL_RUNS
 from runlens_stream.integrations.recording.outbox import STALL_SECONDS, Backlog, Outbox
 from runlens_stream.integrations.timeline import Event
@@ -36,7 +37,6 @@ OBSERVER = "recorder"
 _RETRY_SECONDS = 0.25
 _LINGER_SECONDS = 0.002
 _SALVAGE_SECONDS = 2
-_ENDINGS = ("run.completed", "run.failed", "run.cancelled")
 
 
 class WriterThreads:
@@ -99,7 +99,7 @@ class Writer:
             (draft,) = self._bus.draft(run_id, (event,), None, workspace=workspace)
         except RuntimeError:  # another thread changed the size of a dict in it just then
             (draft,) = self._bus.draft(run_id, (event,), None, workspace=workspace)
-        kind = Kind.ENDING if draft.event.event_type in _ENDINGS else Kind.EVENT
+        kind = Kind.ENDING if draft.event.event_type in RUN_ENDINGS else Kind.EVENT
         return Entry(kind, run_id, draft.encoded)
 
     def close(self) -> None:

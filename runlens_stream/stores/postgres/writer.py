@@ -5,12 +5,15 @@ Runs are locked in order of id and the journal last, so that writers never deadl
 
 import asyncio
 from collections.abc import Sequence
+from functools import partial
 
 import asyncpg
 
 from runlens_stream._support.tasks import Tasks, settle
+from runlens_stream.errors import EventConflictError
 from runlens_stream.events.codec import Draft
 from runlens_stream.events.entries import Record, entry_size
+from runlens_stream.events.limits import MIB
 from runlens_stream.events.model import ObservabilityEvent
 from runlens_stream.stores.appends import Append, AppendPlan
 from runlens_stream.stores.base import Change
@@ -34,11 +37,19 @@ _LOCK_RUNS = """
 INSERT INTO runlens_runs (run_id) SELECT unnest($1::text[]) COLLATE "C" ORDER BY 1
 ON CONFLICT (run_id) DO UPDATE SET archived = runlens_runs.archived RETURNING *
 """
+# A small request can name many large events. Past a budget, those that are far larger than their
+# repeats are left where they are.
 _FIND_STORED = """
-SELECT id_digest, sequence, checksum, convert_to(event, 'UTF8') AS event
-FROM unnest($1::bytea[]) AS wanted (digest),
-    LATERAL (SELECT * FROM runlens_events WHERE id_digest = digest LIMIT 1) AS found
+SELECT id_digest, sequence, checksum,
+    CASE WHEN excess = 0 OR sum(excess) OVER (ORDER BY place) <= $3
+        THEN convert_to(event, 'UTF8') END AS event
+FROM unnest($1::bytea[], $2::integer[]) WITH ORDINALITY AS wanted (digest, size, place),
+    LATERAL (
+        SELECT *, greatest(0, octet_length(event) - size - 256) AS excess
+        FROM runlens_events WHERE id_digest = digest LIMIT 1
+    ) AS found
 """
+_EXCESS_BYTES = 16 * MIB
 _STORE = f"""
 WITH stored AS ({INSERT_EVENTS})
 UPDATE runlens_runs AS run SET
@@ -152,22 +163,28 @@ async def _plan(
     connection: Connection, runs: list[asyncpg.Record], group: _Group
 ) -> dict[str, AppendPlan]:
     wanted = {
-        id_digest(run["number"], draft.event.event_id): (run["run_id"], draft.event.event_id)
+        id_digest(run["number"], draft.event.event_id): len(draft.encoded)
         for run in runs
         if run["last_sequence"]
         for append in group[run["run_id"]]
         for draft in append.drafts
         if not draft.has_new_id
     }
-    stored: dict[str, dict[str, Record]] = {run_id: {} for run_id in group}
-    for row in await connection.fetch(_FIND_STORED, list(wanted)) if wanted else ():
-        run_id, event_id = wanted[row["id_digest"]]
-        stored[run_id][event_id] = Record.from_encoded(
-            row["sequence"], row["checksum"], row["event"]
-        )
-    return {
-        (run_id := run["run_id"]): AppendPlan(
-            [a.drafts for a in group[run_id]], head_of(run), stored[run_id].get
-        )
-        for run in runs
-    }
+    rows = []
+    if wanted:
+        rows = await connection.fetch(_FIND_STORED, [*wanted], [*wanted.values()], _EXCESS_BYTES)
+    stored = {row["id_digest"]: row for row in rows}
+
+    def find(run_number: int, event_id: str) -> Record | None:
+        row = stored.get(id_digest(run_number, event_id)) if stored else None
+        if row is None:
+            return None
+        if row["event"] is None:
+            raise EventConflictError("this event_id is already in the run with much more content")
+        return Record.from_encoded(row["sequence"], row["checksum"], row["event"])
+
+    plans = {}
+    for run in runs:
+        batches = [append.drafts for append in group[run["run_id"]]]
+        plans[run["run_id"]] = AppendPlan(batches, head_of(run), partial(find, run["number"]))
+    return plans
