@@ -14,7 +14,8 @@ from pydantic_core import to_json
 from runlens_stream.events.limits import MAX_STORED_BYTES, Limits
 from runlens_stream.events.sanitizing import fields
 from runlens_stream.events.sanitizing.names import Name, Telling, read_name
-from runlens_stream.events.sanitizing.paths import Expected, own_folders
+from runlens_stream.events.sanitizing.paths import own_folders
+from runlens_stream.events.sanitizing.routes import Expected
 from runlens_stream.events.sanitizing.text import MAX_TEXT_CHARACTERS, clean_text
 from runlens_stream.events.shrink import shrink
 
@@ -68,7 +69,7 @@ class _Key(NamedTuple):
     is_clean: bool
     name: Name
     expected: Expected
-    is_labelled: bool  # like `value`, which a key beside it names
+    is_paired: bool  # like `value`, which a key beside it names
 
 
 _ORDINARY = _Key(True, Name(Telling.NO), _ANYTHING, False)
@@ -82,7 +83,7 @@ def _classify(name: str) -> _Key:
     elif _FILE_KEY.search(name[-16:]):
         expected = Expected.FILE
     is_clean = _is_clean.__wrapped__(name)
-    key = _Key(is_clean, read_name(name), expected, fields.is_labelled(name))
+    key = _Key(is_clean, read_name(name), expected, fields.is_paired(name))
     return next((known for known in (_ORDINARY, _MEASURE) if known == key), key)
 
 
@@ -117,7 +118,7 @@ class Sanitizer:
     def mapping(self, source: Mapping[Any, Any], parents: tuple[int, ...] = ()) -> dict[str, Any]:
         parents = (*parents, id(source))
         cleaned: dict[str, Any] = {}
-        has_labelled = False
+        has_paired = False
         for name, value in source.items():
             # Nearly every pair is settled by these few checks, which is why they are spelled out.
             is_short = type(name) is str and len(name) <= _CACHED_CHARACTERS
@@ -127,14 +128,16 @@ class Sanitizer:
                     cleaned[name] = self.value(value, parents)
                 elif len(value) <= _CACHED_CHARACTERS and _is_clean(value):
                     cleaned[name] = value
+                elif name == "path" and fields.is_request(source):
+                    cleaned[name] = self.text(value, Expected.ROUTE)
                 else:
                     cleaned[name] = self.text(value)
             elif key is _MEASURE and kind is int and -_COUNT_BOUND < value < _COUNT_BOUND:
                 cleaned[name] = value
             else:
-                has_labelled |= self._add_pair(cleaned, name, value, parents, source).is_labelled
-        if has_labelled:
-            fields.hide_labelled(cleaned)
+                has_paired |= self._add_pair(cleaned, name, value, parents, source).is_paired
+        if has_paired:
+            fields.hide_paired(cleaned)
         return cleaned
 
     def _add_pair(
@@ -172,6 +175,8 @@ class Sanitizer:
     def value(self, value: object, parents: tuple[int, ...], expected: Expected = _ANYTHING) -> Any:
         if type(value) is dict and len(parents) < self._max_depth and id(value) not in parents:
             return self.mapping(self._counted(value), parents)
+        if type(value) is list and len(parents) < self._max_depth and id(value) not in parents:
+            return self._items(self._counted(value), (*parents, id(value)), expected)
         if value is None or value is True or value is False:
             return value
         if isinstance(value, int):
@@ -200,7 +205,10 @@ class Sanitizer:
         return container
 
     def _items(self, items: Iterable[object], parents: tuple[int, ...], expected: Expected) -> Any:
-        cleaned = [self.value(item, parents, expected) for item in items]
+        cleaned = [
+            self.text(item, expected) if type(item) is str else self.value(item, parents, expected)
+            for item in items
+        ]
         if len(cleaned) > 1 and type(cleaned[0]) is str:
             fields.hide_in_list(cleaned)
         return cleaned

@@ -59,27 +59,42 @@ def test_a_folder_of_peoples_homes_is_no_workspace(workspace, path):
 
 
 @pytest.mark.parametrize(
-    "text",
+    "path",
     [
-        *(
-            "in /tmp",
-            "/usr/bin/python3",
-            "/data/exports",
-            "/clients/acme/plan.pdf",
-            "cd /clients/a",
-        ),
-        *(
-            "/clients/acme/.git",
-            "No such file or directory: '/clients/acme'",
-            "sqlite:////srv/a.db",
-        ),
-        *("cache.get('/home/ada/a')", "/dev/sda1", "-v /opt/a:ro", "['/srv/a', 1]"),
+        *("/tmp", "/data", "/Volumes", "/usr/bin/python3", "/dev/sda1", "/custom/dir/file"),
+        *("/clients/acme/plan.pdf", "/clients/acme/.git", "/clients/2024/tax", "/users/ada/thesis"),
+        *("/api/config/prod.yaml", "/données/clients", "/acme/*/cache", "/acme/{a,b}/x"),
+        *("/home/ada/app/[id]/page.tsx", "/clients/c++/old", "/clients/acme/q8Zr3LmX0vTb7KdW"),
     ],
 )
-def test_a_path_of_the_host_is_hidden_wherever_it_has_a_sign_of_one(text):
-    cleaned = clean(text)
-    assert "[EXTERNAL_PATH]" in cleaned
-    assert "/" not in cleaned.removeprefix("sqlite:///")
+@pytest.mark.parametrize(
+    "place",
+    ["§", "saved to § today", "--out=§", "cmd 2>§", "['§', 1]", 'f"§"', "-v §:ro", "404\nin §"],
+)
+def test_what_may_be_a_path_of_the_host_is_hidden(place, path):
+    assert clean(place.replace("§", path)) == place.replace("§", "[EXTERNAL_PATH]")
+
+
+@pytest.mark.parametrize(
+    ("place", "path"),
+    [
+        ("rm -rf §", "/clients"),
+        ("No such file or directory: '§'", "/clients"),
+        ("cd §", "/api/v1"),
+        ("cache.get('§')", "/etc/shop"),
+        ("the request wrote §", "/clients/plan.pdf"),
+        ("sqlite:///§", "/srv/a.db"),
+        ("see '§'", "/Acme Corp/clients"),
+    ],
+)
+def test_a_sign_of_a_file_outweighs_one_of_a_route(place, path):
+    assert clean(place.replace("§", path)) == place.replace("§", "[EXTERNAL_PATH]")
+
+
+def test_a_path_beside_an_http_method_is_a_route():
+    request = {"method": "GET", "path": "/clients/acme"}
+    assert sanitize_event_data(request) == request
+    assert sanitize_event_data(request | {"method": "read"})["path"] == "[EXTERNAL_PATH]"
 
 
 def test_a_key_can_say_that_it_holds_a_path():
@@ -96,6 +111,9 @@ def test_a_key_can_say_that_it_holds_a_path():
         *("ls > /dev/null 2>&1", "head -c 8 /dev/urandom", "tee /dev/stderr", "sed 's/a/b/g'"),
         *(r"text.replace(/\s+/g, ' ')", r"/^\d+\.\d+$/.test(v)", "awk '/error/ {print}'"),
         *(r're.compile("\\d\\w+")', "/html/body/div[1]", "n //= 2", "#/components/schemas/User"),
+        *("404 Not Found: /shop/cart", "the /shop/cart endpoint", "/shop/:id", "/shop/{id}/tags"),
+        *("/auth/callback", "/orders/42", "dir /s /b", '"$BUILD"/bin/run.sh', "/start/,/end/p"),
+        "/9j/4AAQSkZJRgABAQAAAQABAAD/2wBDAAgGBgcGBQgH",
         r'print("Option A:\nyes")',
     ],
 )

@@ -169,6 +169,10 @@ password: # ours¶  §
 <setting name="ApiKey"><value>§</value></setting>
 ConvertTo-SecureString "§" -AsPlainText
 user me, password: §
+login failed, password: §
+smtp.login("me@x.test", "§")
+variable "db_password" {¶  type = string¶  default = "§"¶}
+{"Name": "/prod/db/password", "Type": "SecureString", "Value": "§"}
 {\"password\":\"§\"}
 """
 
@@ -267,6 +271,7 @@ db:¶  password: |¶    §¶  port: 5432
 INSERT INTO users (name, password, role) VALUES ('me', '§', 'admin');
 Incorrect API key provided: §. Try again.
 密码：§，用户：me
+run ${DB_PASSWORD:-§} now
 """),
 )
 def test_only_the_secret_goes(case):
@@ -301,6 +306,9 @@ def test_a_key_with_a_vendors_prefix_needs_no_name(prefix):
         {"Parameters": [{"ParameterKey": "DbPassword", "ParameterValue": "§"}]},
         {"attributes": [{"key": "db.password", "value": {"stringValue": "§"}}]},
         {"selector": "#password", "value": "§"},
+        {"selector": "#password", "text": "§"},
+        {"element": "Password field", "text": "§"},
+        {"columns": ["user", "password"], "rows": [["me", "§"]]},
         {"env": ["HOST=db", "MYSQL_PWD=§"]},
         {"argv": ["mysql", "-u", "root", "-p§"]},
         {"argv": ["curl", "-u", "me:§", "x.test"]},
@@ -464,6 +472,22 @@ def test_a_uuid_is_a_secret_beside_a_telling_name(case):
 
 def test_a_password_may_hold_brackets_and_signs():
     assert_hidden("DB_PASSWORD=§ ./start", ["ab[1]cde", "Xy<z>9k2", "Tr0ub4dor&3", "wa(ve)11"])
+
+
+@pytest.mark.parametrize("case", ["DB_PASSWORD=§", "db:\n  password: §", "login failed password=§"])
+def test_a_password_may_look_a_little_like_code(case):
+    for password in ("{abc123}", "<hunter2>", "Summer(2024)", "Xk9[2mQ]z", "SuperSecret", "4821"):
+        assert clean(case.replace("§", password)) == case.replace("§", "[REDACTED]")
+
+
+def test_what_is_past_the_last_name_examined_is_not_shown():
+    ending = f'{{"value": "{KEYS[0]}", "name": "password"}} and the end'
+    assert clean("a key, " * 16_000 + ending).endswith('"password"} and the end')
+    cleaned = clean("a key, " * 16_384 + ending)
+    assert cleaned.startswith("a key, a key, ")
+    assert cleaned.endswith("[REDACTED]")
+    assert KEYS[0][:5] not in cleaned
+    assert clean(cleaned) == cleaned
 
 
 def test_base64_stays():

@@ -17,6 +17,7 @@ from runlens_stream.events.sanitizing import unquoted
 from runlens_stream.events.sanitizing.literals import QUOTED, Found, collection, quoted
 from runlens_stream.events.sanitizing.mentions import Mention, mention_at
 from runlens_stream.events.sanitizing.names import (
+    LONGEST_NAME,
     STEM,
     Name,
     Telling,
@@ -24,6 +25,7 @@ from runlens_stream.events.sanitizing.names import (
     word_set,
 )
 from runlens_stream.events.sanitizing.values import (
+    LONG_WORD,
     NEAR,
     REDACTED,
     Span,
@@ -32,20 +34,31 @@ from runlens_stream.events.sanitizing.values import (
     looks_random,
 )
 
+# Far more than a text of 256 KiB has by nature. Each takes some tens of microseconds.
+MOST_MENTIONS = 16_384
+
 
 def named_secrets(text: str) -> Iterator[Span]:
     lowered = text.replace("İ", "I").lower()  # the one letter that grows when it is lowered
     position = 0
-    while stem := STEM.search(lowered, position):
+    for _ in range(MOST_MENTIONS):
+        if not (stem := STEM.search(lowered, position)):
+            return
         mention, position = mention_at(text, stem)
         if mention.name.telling:
             yield from _value_before(mention, position)
             for start, end in _value_of(mention, position):
                 yield start, end
                 position = max(position, end)
+    if stem := STEM.search(lowered, position):
+        # What is not examined is not shown, nor is a value that may stand before its name.
+        yield max(0, stem.start() - LONGEST_NAME), len(text)
 
 
 def _value_of(mention: Mention, end: int) -> list[Span]:
+    is_faint = mention.name.telling is Telling.FAINT
+    if is_faint and not LONG_WORD.search(mention.text, end, end + NEAR):
+        return []
     for link, find in _FORMS:
         if (tie := link.match(mention.text, end)) and (spans := find(mention, tie)) is not None:
             return spans
@@ -290,6 +303,8 @@ def _nearby(mention: Mention, tie: re.Match[str]) -> Found:
     """A random word a few plain ones after the name: "Incorrect API key provided: …"."""
     text = mention.text
     position = tie.end()
+    if not LONG_WORD.search(text, position, position + NEAR):
+        return None
     is_faint = mention.name.telling is Telling.FAINT
     for _ in range(_MOST_WORDS_BETWEEN + 1):
         word = _LOOSE_WORD.match(text, position)
@@ -315,42 +330,64 @@ def _nearby(mention: Mention, tie: re.Match[str]) -> Found:
 _CLOSING = r"""(?P<closing>\\{0,16}+["'][\])]?|&quot;|\]|\*\*|__|`|[”」])?"""
 _SPACE = r"[ \t\u3000\xa0]{0,80}+"
 _BREAK = r"(?:\s{0,80}+(?=[\"'])|\\\n\s{0,80}+)?"
-_SIGN = r"(?:=>|:=|\?=|<-|->(?= )|=(?![=~])|:-(?=\w)|:(?!:|//)|[是为]?[：＝]|%3[AD])"
+_SIGN = r"(?:=>|:=|\?=|<-|->(?= )|=(?![=~])|:-(?=[\w\[])|:(?!:|//)|[是为]?[：＝]|%3[AD])"
 _DECORATION = r"(?:\*\*(?=\s)|</\w{1,8}>| [!&]{1,2}[a-z]{1,16}(?= ))?"  # bold's end, a YAML tag
 _TYPE = (
     r"""(?P<type>[\w&*\["](?:[\w.&'"*\[\]<>|?: ]|"""
     r", (?=[^\n]{1,60}[\]>])|\([^()\n]{0,60}\)){0,80}?)"
 )
 
+# A field such as "Type": "SecureString", between a name and its value.
+_KIND = r"""(?:type="\w{1,16}" |["'](?i:type)["']: ?["']\w{1,16}["'],\s{0,80}+)?"""
+
+# What follows the name, and how to find the value after that.
 _FORMS: tuple[tuple[re.Pattern[str], Callable[[Mention, re.Match[str]], Found]], ...] = tuple(
     (re.compile(link), find)
     for link, find in (
+        # password == "…"
         (rf"{_CLOSING}{_SPACE}(?:[=!]==?{_SPACE})", _compared),
+        # password.equals("…")
         (r"(?<=\.equals)\(", _compared),
+        # env.PASSWORD || "…"
         (r"""(?:["'][\])])? (?:\|\||\?\?) """, _compared),
+        # password: |
         (rf"{_CLOSING}:{_SPACE}[|>][+\d-]{{0,2}}(?=\r?\n)", _yaml_block),
+        # password:, and the end of the line
         (rf"{_CLOSING}[:：](?:\*\*| +#[^\n]{{0,120}}+)?(?={_SPACE}\r?\n)", _next_lines),
+        # password: str = "…"
         (rf"(?:\??: ?| ){_TYPE} ?=(?![=>]){_SPACE}{_BREAK}", _typed),
+        # password =, and "…" on the next line
         (rf"{_CLOSING}{_SPACE}=(?={_SPACE}\\?\r?\n){_SPACE}{_BREAK}(?<=[ \t])(?=[\"'])", _assigned),
+        # password=…, "password": …, **Password:** …
         (rf"(?:\[\d{{0,3}}\])?{_CLOSING}{_SPACE}{_SIGN}{_DECORATION}{_SPACE}", _assigned),
+        # "password":, and "…" on the next line
         (r"""["']:\s{1,80}+(?=["'])""", _assigned),
+        # variable "password" { default = "…" }
+        (r'" \{[^{}]{0,200}?\bdefault {0,16}= (?=")', _compared),
+        # name: PASSWORD, value: …
         (
-            r"""\\?["']?[\s,]{1,80}+(?:type="\w{1,16}" )?\\?["']?(?:--|Parameter)?(?i:value)"""
+            rf"""\\?["']?[\s,]{{1,80}}+{_KIND}\\?["']?(?:--|Parameter)?(?i:value)"""
             rf"""(?P<closing>\\?["'])?(?:{_SPACE}[:=]|(?<=--value) ){_SPACE}""",
             _labelled,
         ),
+        # ("X-Api-Key", "…")
         (r"""\\?["'],\s{0,80}+(?:default=)?""", _paired),
+        # <password>…</password>
         (
             r"""(?:"?(?: [^<>\n]{0,200}+)?>|</\w{1,8}>)(?:\s{0,80}+<(?:string|value|td)>)?"""
             r"(?:<!\[CDATA\[)?(?P<value>[^<>]{1,8192}?)(?:\]\]>)?</",
             _element,
         ),
+        # | Password | … |
         (r"[*`]{0,3} {0,80}+\| {0,80}+[*`]{0,3}+(?P<value>[^\s|`]{1,2048}+)`? {0,80}+\|", _cell),
+        # --password …, ENV DB_PASSWORD …
         (r"[ \t]{1,80}+(?:\\\r?\n[ \t]{0,80}+)?", _beside),
+        # The password is …
         (
             r"""["'`*]{0,2}(?: for \S{1,64}+)? (?:is|was|(?:set |changed )?to):? |[是为][:：]?""",
             _stated,
         ),
+        # Incorrect API key provided: …
         (r"(?![A-Za-z0-9_./+])", _nearby),
     )
 )

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 from runlens_stream.events.sanitizing.values import Span, is_placeholder
 
@@ -44,7 +45,7 @@ _PIPED = re.compile(
 )
 
 # A text that gives a program a secret holds one of these.
-HINTS = (" -", "-cli ", " login ")
+HINTS = (" -", "-cli ", "login")
 
 
 def command_credentials(text: str) -> Iterator[Span]:
@@ -57,11 +58,16 @@ def command_credentials(text: str) -> Iterator[Span]:
             assert arguments
             end = arguments.end()
             seen.clear()
-        for names, lead in _RULES:
+        for lead in _leads_of(name):
             # Each rule reads a command once, however often its program is named there.
-            if lead.pattern not in seen and names.fullmatch(name):
+            if lead.pattern not in seen:
                 seen.add(lead.pattern)
                 yield from _after(lead, text, program.end(), end)
+
+
+@lru_cache(maxsize=256)
+def _leads_of(program: str) -> list[re.Pattern[str]]:
+    return [lead for names, lead in _RULES if names.fullmatch(program)]
 
 
 def _after(lead: re.Pattern[str], text: str, start: int, end: int) -> Iterator[Span]:

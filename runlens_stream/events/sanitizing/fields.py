@@ -13,10 +13,13 @@ from runlens_stream.events.sanitizing import commands
 from runlens_stream.events.sanitizing.names import LONGEST_NAME, Name, Telling, read_name, word_set
 from runlens_stream.events.sanitizing.values import REDACTED, is_plain, is_secret, looks_random
 
-_LABEL = re.compile(r"(?:parameter|header|option)?_?(?:name|key)|header|field|label|selector", re.I)
+_LABEL = re.compile(
+    r"(?:parameter|header|option)?_?(?:name|key)|header|field|label|selector|element", re.IGNORECASE
+)
 _LABELLED = re.compile(r"(?:parameter|header|string)?_?values?|val", re.IGNORECASE)
 _ONE_NAME = re.compile(r"-{0,2}[A-Za-z_][\w.-]*:?")
 _SWITCH = re.compile(r"--(?:no|ask|with)-|.*-stdin\Z")
+_METHODS = word_set("GET HEAD POST PUT PATCH DELETE OPTIONS")
 _SCHEMA_TYPES = ("string", "object", "array", "integer", "number", "boolean")
 _SCHEMA_KEYS = word_set(
     "type title description format pattern minLength maxLength nullable writeOnly required"
@@ -32,6 +35,12 @@ def is_exempt(key: str, value: object, siblings: Mapping[Any, Any]) -> bool:
     if key.lower() == "pwd":
         return value == "." or (isinstance(value, str) and "/" in value and is_plain(value))
     return key == "pass" and type(value) is int and value < 1000
+
+
+def is_request(siblings: Mapping[Any, Any]) -> bool:
+    """Whether a `path` among these is a route."""
+    method = siblings.get("method")
+    return type(method) is str and method in _METHODS
 
 
 def hide_under(name: Name, value: Any, depth: int = 2) -> Any:
@@ -67,16 +76,27 @@ def _is_schema(value: dict[str, Any]) -> bool:
     return bool(is_typed or "description" in value) and all(k.startswith("x-") for k in others)
 
 
-def is_labelled(key: str) -> bool:
-    return _LABELLED.fullmatch(key) is not None
+def is_paired(key: str) -> bool:
+    """Whether an object with this key may hold a name and, apart from it, its value."""
+    return key in ("selector", "element", "columns") or _LABELLED.fullmatch(key) is not None
 
 
-def hide_labelled(pair: dict[str, Any]) -> None:
-    """{"name": "DB_PASSWORD", "value": …}, in place."""
+def hide_paired(pair: dict[str, Any]) -> None:
+    """{"name": "DB_PASSWORD", "value": …}, text typed into a field, and a table, in place."""
     labels = [v for key, v in pair.items() if isinstance(v, str) and _LABEL.fullmatch(key)]
     if name := max(map(read_name, labels), default=None):
-        for key in filter(is_labelled, pair):
+        for key in filter(_LABELLED.fullmatch, pair):
             pair[key] = hide_under(name, pair[key])
+    field = pair.get("selector") or pair.get("element")
+    if isinstance(field, str) and "text" in pair:
+        name = max(map(read_name, field.split()), default=Name(Telling.NO))
+        pair["text"] = hide_under(name, pair["text"])
+    columns, rows = pair.get("columns"), pair.get("rows")
+    if isinstance(columns, list) and isinstance(rows, list):
+        names = [read_name(column if type(column) is str else "") for column in columns]
+        for row in rows:
+            if isinstance(row, list) and len(row) == len(names):
+                row[:] = map(hide_under, names, row)
 
 
 def hide_in_list(items: list[Any]) -> None:

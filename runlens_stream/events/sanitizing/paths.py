@@ -1,81 +1,49 @@
-"""Hiding file paths, which give away user names and the layout of a machine.
-
-Routes, slash commands and regular expressions begin with a slash too. So `/a/b` counts as a path
-only with a sign of one: a well-known root, a file's ending, or what is said before it.
-"""
+"""Hiding file paths, which give away user names and the layout of a machine."""
 
 import posixpath
 import re
-from enum import Enum
 from functools import lru_cache
 
+from runlens_stream.events.sanitizing.routes import (
+    NEVER_A_ROUTE,
+    SYSTEM_ROOTS,
+    Expected,
+    has_file_ending,
+    is_on_the_host,
+)
 from runlens_stream.events.sanitizing.values import REDACTED
 
 EXTERNAL_PATH = "[EXTERNAL_PATH]"
 
-
-class Expected(Enum):
-    """What a text's key says that it holds."""
-
-    ANYTHING = "anything"
-    ROUTE = "route"
-    FILE = "file"
-
-
+_CONTEXT = 32  # characters on either side of a path
 _STOP = r"""\s"'`<>|,;:()\[\]{}，。；：）\x1b"""  # noqa: RUF001 - Chinese punctuation ends a path too
 _PLAIN = rf"[^{_STOP}]"
 _NAME = rf"[^{_STOP}/\\]"
 # Folders such as "Jo Smith" and "Program Files (x86)" continue past a space.
 _SPACED_FOLDER = rf"(?: [A-Z]{_NAME}{{0,40}}+| \(x86\)){{1,3}}[/\\]"
-_REST = rf"(?:{_PLAIN}++|{_SPACED_FOLDER})*+"
+_PARAMETER = r"(?<=/)(?:[\[{(][\w.,-]{1,64}+[\]})]|:(?=[a-z]))"  # [id], {a,b}, :id
+_REST = rf"(?:{_PLAIN}++|{_SPACED_FOLDER}|{_PARAMETER})*+"
 _ROOT = (
     r"(?:file://+|~(?:[a-z][\w.-]{0,32})?(?:/|\\(?=[\w.]))|[A-Za-z]:/(?!/)"
     r"|[C-E]:\\|[A-Za-z]:\\(?:(?![nt])|(?=\w{2,64}+[\\.]\w))"  # but not "A:\nyes"
     rf"|\\\\(?=(?:[\w.$-]{{3,64}}|[?.])\\\w)|/(?={_NAME})(?!\*))"
 )
-_SYSTEM_ROOTS = "home|Users|root|tmp|var|etc|usr|opt|mnt|srv"
-_OTHER_ROOTS = (
-    "data|app|workspaces?|work|private|Volumes|Library|Applications|System|media|proc|sys|dev|run"
-    "|s?bin|lib(?:32|64)?|boot|nix|snap|scratch|builds?|code|src|repo|github|runner|__w|nfs|net"
-    "|lustre|gpfs|cygdrive|content|kaggle|sandbox|testbed|secrets|backups?|storage|vol|shared"
-)
 _BOUNDARY = r"(?<![\w/\\.~)\]}<*%$-])"
 # After unspaced text, an escaped newline or a compiler flag, only a sure sign counts.
 _TIGHT = r"(?:(?<=[^\x00-\x7f])|(?<=\\[nt])|(?<= -[A-Za-z])|(?<=<)|(?<=:-)|(?<=\n-)|(?<=\A-))"
 _PATH = re.compile(
+    r"(?:(?<!\w)(?=\S)|(?=/|.:))(?:"  # only for speed: nothing else starts inside a word
     rf"""(?P<kept>(?<![\w+.-])(?!file:|sqlite:|unix:)[A-Za-z][\w+.-]{{1,31}}://[^\s"'<>]*+"""
     r"|\b(?:GET|HEAD|POST|PUT|PATCH|DELETE|OPTIONS|WS) /(?!(?:home|Users)/\w+/)\S*+)"
     rf"""|(?<=["'`]){_ROOT}[^"'`\n:;|<>]{{0,512}}+(?=["'`])"""
     rf"|{_BOUNDARY}{_ROOT}{_REST}"
-    rf"|(?:{_TIGHT}|(?<=://)|(?<=:///))(?:/(?:{_SYSTEM_ROOTS}|data)/|[A-Z]:\\){_REST}"
-    rf"|(?<![\w./\\~)\]-])(?P<env>(?:[\w.-]++[/\\])*+\.env(?:\.[\w-]++)*+)(?![\w-])"
+    rf"|(?:{_TIGHT}|(?<=://)|(?<=:///))(?:/(?:{SYSTEM_ROOTS}|data)/|[A-Z]:\\){_REST}"
+    rf"|(?<![\w./\\~)\]-])(?P<env>(?:[\w.-]++[/\\])*+\.env(?:\.[\w-]++)*+)(?![\w-]))"
 )
 _SIMPLE_PATH = re.compile(r"/[\w.-][\w./-]*\w")
 _WHOLE_PATH = re.compile(rf"{_ROOT}(?:[^\s:;|<>]| (?![/~ -]))*+")
 _ENDS_LIKE_A_PATH = re.compile(r"[/\\]\S*\Z|\w\.\w{1,5}\Z")
 _ENV_FILE = re.compile(r"(?:\A|[/\\])\.env(?:\.[^/\\]*)?\Z")
-
-_DEVICE = re.compile(r"/dev/(?:null|zero|full|tty|u?random|std(?:in|out|err)|fd/\d+)(?![\w/])")
-_HOME = re.compile(r"/(?:home|Users)/[^/]+/|/root/")
-_KNOWN_ROOT = re.compile(rf"/(?:(?:{_SYSTEM_ROOTS})(?![\w.-])|(?:{_OTHER_ROOTS})/)")
-_WEB = re.compile(
-    r"/(?:api|v\d+|static|assets|images|img|css|js|users/\d+|_next|\.well-known)(?![\w.-])|[^?]*\?\w+="
-    r"|/[\w-]+\.(?:html|ico|js|css)\Z|/(?:openapi|swagger|manifest|robots|sitemap)\.\w+\Z"
-)
-_FILE_NAME = re.compile(r"/[\w.@+ -]*+(?<!/)(?:/[^/\\^$|]*+)*+")
-_FILE_ENDING = re.compile(r"[\w*]\.[A-Za-z]\w{0,9}\Z|/\.\w\w|/(?:home|Users|node_modules)/\w+/")
-_SAID_OF_A_ROUTE = re.compile(
-    r"""(?:(?:\.(?:get|post|put|patch|delete|use)|route|fetch|redirect|navigate|Mapping)\(
-         |\b(?:href|action|to)=|\b(?:url|route|endpoint)["']?[:=]?\ ?)["'`]?\Z""",
-    re.VERBOSE | re.IGNORECASE,
-)
-_SAID_OF_A_FILE = re.compile(
-    r"""(?:\b(?:cd|ls|cat|rm|mkdir|cp|mv|touch|chdir|WORKDIR)(?:\ -\w+)*\ |\b(?:open|(?-i:Path))\(
-         |(?:file|directory|folder|[\W_]dir|cwd|pwd|home|permission\ denied)["']?[:=]\ ?
-         |\b(?:file|directory|folder)\ )["']?\Z""",
-    re.VERBOSE | re.IGNORECASE,
-)
-_AFTER_A_VARIABLE = re.compile(r'[\w})]"\Z')  # "$BUILD"/run.sh
 _HOLDS_HOMES = re.compile(
     r"(?:[a-z]:|/mnt/[a-z]|/mnt|/var|/usr|/export|/nfs|/data|/System/Volumes/Data)?(?:/home|/Users)?",
     re.IGNORECASE,
@@ -95,57 +63,43 @@ def own_folders(run_dir: str | None, workspace: str | None) -> tuple[str, ...]:
 
 def hide_paths(text: str, folders: tuple[str, ...], expected: Expected) -> str:
     """Make paths inside `folders` relative, and replace other absolute paths and `.env` files."""
-    if expected is Expected.ROUTE and text.startswith("/") and not _HOME.match(text):
+    if expected is Expected.ROUTE and text.startswith("/") and not NEVER_A_ROUTE.match(text):
         return text
     for folder in folders:
         if folder[folder.rfind("/") + 1 :] in text:
             text = _make_relative(text, folder)
     if _SIMPLE_PATH.fullmatch(text):  # the usual case, and quick to tell
-        return _hide(text, "", expected)
+        return _hidden(text, is_on_the_host(text, expected))
     if " " in text and _WHOLE_PATH.fullmatch(text):
-        first_word = text.partition(" ")[0]
-        last_word = text.rpartition(" ")[2]
+        first_word, _, rest = text.partition(" ")
+        last_word = rest.rpartition(" ")[2]
         is_whole = _ENDS_LIKE_A_PATH.search(last_word[-64:]) or expected is Expected.FILE
-        if is_whole and _is_on_the_host(first_word, "", expected):
-            return _hide(text, "", Expected.FILE)
+        if is_whole and is_on_the_host(first_word, expected, after=rest[:_CONTEXT]):
+            return _hidden(text, True)
 
     def replace(match: re.Match[str]) -> str:
-        if match["kept"]:
-            return match[0]
-        if match["env"]:
-            return REDACTED
+        if match.lastgroup:
+            return match[0] if match["kept"] else REDACTED
+        start, end = match.span()
+        before = match.string[max(0, start - _CONTEXT) : start].rpartition("\n")[2]
+        after = match.string[end : end + _CONTEXT].partition("\n")[0]
         path = match[0].rstrip(".!?\\") or match[0]
-        first_word, space, rest = path.partition(" ")
-        before = _before(match)
-        is_command = first_word.count("/") == 1 or not _FILE_ENDING.search(path[-64:])
-        if space and is_command and not _is_on_the_host(first_word, before, expected):
-            return first_word + space + _PATH.sub(replace, rest) + match[0][len(path) :]
-        return _hide(path, before, expected) + match[0][len(path) :]
+        ending = match[0][len(path) :]
+        if " " in path:
+            first_word, _, rest = path.partition(" ")
+            is_command = first_word.count("/") == 1 or not has_file_ending(path)
+            if is_command and not is_on_the_host(first_word, expected, before, rest[:_CONTEXT]):
+                return f"{first_word} {_PATH.sub(replace, rest)}{ending}"
+            return _hidden(path, True) + ending
+        return _hidden(path, is_on_the_host(path, expected, before, after)) + ending
 
     return _PATH.sub(replace, text)
 
 
-def _before(match: re.Match[str]) -> str:
-    return match.string[max(0, match.start() - 24) : match.start()]
-
-
-def _hide(path: str, before: str, expected: Expected) -> str:
+def _hidden(path: str, is_external: bool) -> str:
     if ".env" in path and _ENV_FILE.search(path[-300:]):
         return REDACTED
-    return EXTERNAL_PATH if _is_on_the_host(path, before, expected) else path
-
-
-def _is_on_the_host(path: str, before: str, expected: Expected) -> bool:
-    if not path.startswith("/") or _HOME.match(path):
-        return True
-    if _DEVICE.match(path) or _SAID_OF_A_ROUTE.search(before):
-        return False
-    if _KNOWN_ROOT.match(path) or expected is Expected.FILE or _SAID_OF_A_FILE.search(before):
-        return True
-    if _AFTER_A_VARIABLE.search(before):
-        return False
-    is_file = _FILE_NAME.fullmatch(path) and _FILE_ENDING.search(path[-300:])
-    return bool(is_file) and not _WEB.match(path)
+    return EXTERNAL_PATH if is_external else path
 
 
 _BEFORE_A_PATH = re.compile(rf"{_BOUNDARY}|{_TIGHT}|(?<=file://)|(?<=file:///)")

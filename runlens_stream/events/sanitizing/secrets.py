@@ -17,41 +17,41 @@ class Rule(NamedTuple):
 
 
 _RULES = (
-    Rule(shapes.private_pem_blocks, ("---",)),
-    Rule(shapes.url_credentials, ("@",)),
-    Rule(shapes.database_logins, ("@",)),
-    Rule(shapes.signed_queries, ("=",)),
-    Rule(shapes.http_schemes, ("bearer", "basic")),
-    Rule(shapes.sql_passwords, ("identified", "pass")),
-    Rule(commands.command_credentials, commands.HINTS),
-    Rule(commands.piped_passwords, ("|",)),
-    Rule(assignments.named_secrets, STEMS),
-    Rule(tables.table_columns, STEMS),
-    Rule(tables.inserted_columns, STEMS),
+    Rule(shapes.private_pem_blocks, ("---",)),  # -----BEGIN PRIVATE KEY-----
+    Rule(shapes.url_credentials, ("@",)),  # https://me:…@host
+    Rule(shapes.database_logins, ("@",)),  # me:…@tcp(host)
+    Rule(shapes.login_calls, ("login",)),  # smtp.login("me", "…")
+    Rule(shapes.signed_queries, ("=",)),  # ?sig=…
+    Rule(shapes.http_schemes, ("bearer", "basic")),  # Bearer …
+    Rule(shapes.sql_passwords, ("identified", "pass")),  # IDENTIFIED BY '…'
+    Rule(commands.command_credentials, commands.HINTS),  # mysql -p…
+    Rule(commands.piped_passwords, ("|",)),  # echo … | sudo -S
+    Rule(assignments.named_secrets, STEMS),  # password = …
+    Rule(tables.table_columns, STEMS),  # | user | password |
+    Rule(tables.inserted_columns, STEMS),  # (user, password) VALUES ('me', '…')
 )
 _HINTS = tuple({hint: None for rule in _RULES for hint in rule.hints})
 
 
-def find_secrets(text: str) -> list[Span]:
-    """Where the secrets are, in order. They may overlap."""
-    spans = list(shapes.vendor_keys(text)) if shapes.may_hold_vendor_key(text) else []
+def redact_secrets(text: str) -> str:
     lowered = text.lower()
-    found = {hint for hint in _HINTS if hint in lowered}
+    hints = [hint for hint in _HINTS if hint in lowered]
     if not text.isascii() and any(stem in lowered for stem in FOREIGN_STEMS):
-        found.update(STEMS)
-    if found:
+        hints += STEMS
+    spans = list(shapes.vendor_keys(text)) if shapes.may_hold_vendor_key(text) else []
+    if hints:
+        found = set(hints)
         for rule in _RULES:
             if not found.isdisjoint(rule.hints):
                 spans += rule.find(text)
-    return sorted(spans)
+    return _without(text, spans) if spans else text
 
 
-def redact_secrets(text: str) -> str:
-    if not (spans := find_secrets(text)):
-        return text
+def _without(text: str, spans: list[Span]) -> str:
+    """The spans may overlap."""
     parts: list[str] = []
     copied = 0
-    for start, end in spans:
+    for start, end in sorted(spans):
         if start > copied or not parts:
             parts += [text[copied:start], REDACTED]
         copied = max(copied, end)

@@ -41,6 +41,7 @@ _VENDOR_KEYS = (
     ("pat", r"[A-Za-z0-9]{14}\.[0-9a-f]{64}"),  # Airtable
     ("AGE-SECRET-KEY-", r"1[A-Z0-9]{20,}"),
     (r"(?:bot)?\d{8,10}:AA", r"[\w-]{30,}"),  # Telegram
+    (r"api\.telegram\.org/bot", r"\d+:[\w-]+"),
     (r"hooks\.slack\.com/(?:services|workflows|triggers)/", r"[\w/]+"),
     (r"discord(?:app)?\.com/api/webhooks/", r"\d+/[\w-]+"),
 )
@@ -56,6 +57,7 @@ _LONG_WORD = b"\1" * 11
 _PREFIX = re.compile(
     r"[^A-Za-z0-9](?:(?<=[\\%])|(?=[!-~]{11})(?:" + "|".join(dict(_VENDOR_KEYS)) + "))"
 )
+_ID = re.compile(r"(?:(?:call|toolu|msg|req|resp|run|evt|span|chatcmpl)[_-][^\W_]++|[0-9a-f-]++)")
 _LOWER_CASE_NAME = re.compile(r"[a-z]{1,15}\d{0,2}(?:[_-](?:[a-z]{1,15}\d{0,2}|\d{1,2}))+")
 
 _PEM = re.compile(
@@ -76,8 +78,10 @@ _URL_USER = re.compile(
 _BARE_USER = re.compile(
     r":([^\s:]{1,128}?)@(?:tcp|unix)\(|(?:oracle:thin:|sqlplus )\w{1,64}/([^\s@]{1,128}+)"
 )
+_LOGIN_CALL = re.compile(r"""login\([^,()\n]{1,128}+, ?(["'])([^"'\n]{1,256}+)\1\)""")
 _SIGNED_QUERY = re.compile(
-    r"(?:[?&]|&amp;|\\u0026|\b(?=sessionid))(?:(?P<sure>sig|(?:x-amz-|x-goog-|oauth_)?signature|hmac)"
+    r"(?=[?&\\s])(?:[?&]|&amp;|\\u0026|\b(?=sessionid))"
+    r"(?:(?P<sure>sig|(?:x-amz-|x-goog-|oauth_)?signature|hmac)"
     r"|key|code|ticket|appid|sid|session|sessionid)=(?P<value>[^\s&#\"'<>\\),;]++)",
     re.IGNORECASE,
 )
@@ -93,7 +97,9 @@ _SQL_PASSWORD = re.compile(
 
 
 def may_hold_vendor_key(text: str) -> bool:
-    return _LONG_WORD in text.encode().translate(_WORD_BYTES) and bool(_PREFIX.search(" " + text))
+    if _ID.fullmatch(text) or text.encode().translate(_WORD_BYTES).find(_LONG_WORD) < 0:
+        return False
+    return _PREFIX.search(" " + text) is not None
 
 
 def vendor_keys(text: str) -> Iterator[Span]:
@@ -128,6 +134,12 @@ def database_logins(text: str) -> Iterator[Span]:
     for login in _BARE_USER.finditer(text):
         if not is_placeholder(login[login.lastindex or 0]):
             yield login.span(login.lastindex or 0)
+
+
+def login_calls(text: str) -> Iterator[Span]:
+    for call in _LOGIN_CALL.finditer(text):
+        if not is_placeholder(call[2]):
+            yield call.span(2)
 
 
 def signed_queries(text: str) -> Iterator[Span]:

@@ -5,7 +5,8 @@ The rules are applied until they change nothing, so none of them need be idempot
 
 import re
 
-from runlens_stream.events.sanitizing.paths import EXTERNAL_PATH, Expected, hide_paths
+from runlens_stream.events.sanitizing.paths import EXTERNAL_PATH, hide_paths
+from runlens_stream.events.sanitizing.routes import Expected
 from runlens_stream.events.sanitizing.secrets import redact_secrets
 from runlens_stream.events.sanitizing.shapes import may_hold_vendor_key
 from runlens_stream.events.sanitizing.values import REDACTED
@@ -23,7 +24,7 @@ def clean_text(text: str, folders: tuple[str, ...], expected: Expected) -> str:
         # An id or a path, which are the usual cases: nothing stands beside a name.
         if text[0] == "/" and hide_paths(text, folders, expected) == EXTERNAL_PATH:
             return EXTERNAL_PATH
-        if "/" not in text and ".env" not in text and not may_hold_vendor_key(text):
+        if text[0] not in "/-" and ".env" not in text and not may_hold_vendor_key(text):
             return text
     if not text.isascii():
         text = _SURROGATE.sub("\ufffd", text)

@@ -9,6 +9,7 @@ from runlens_stream.events.sanitizing.values import (
     REDACTED,
     REFERENCE,
     Span,
+    holds_a_value,
     is_placeholder,
     is_plain,
     is_secret,
@@ -41,6 +42,8 @@ _CALL = re.compile(
     re.VERBOSE,
 )
 _BRACKETS_IN_A_WORD = re.compile(r"[A-Za-z\d]+(?:[\[<][^\"']*|\([^\"']*[^);])")
+# Summer(2024) and Xk9[2mQ]z
+_NO_CALL = re.compile(r"[A-Z][a-z]++\((?:19|20)\d\d\)!?|\w++[(\[<]\w++[)\]>]\w\S*")
 _IDENTIFIER = re.compile(r"[&*!(\[{]{0,2}[A-Za-z_]\w*+(?:(?:\??\.|::|->)[A-Za-z_]\w*+)*+[!?:.]?")
 _TYPE = re.compile(
     r"""(?:[&*\[\]]|'\w+\ |mut\ )*(?:\w+(?:\.|::))*
@@ -79,7 +82,8 @@ class Place(NamedTuple):
 
 
 def is_complaint(before: str) -> bool:
-    return _COMPLAINT.search(before) is not None
+    """Whether the clause that ends in the name reports a failure."""
+    return _COMPLAINT.search(before, before.rfind(",") + 1) is not None
 
 
 def is_type(text: str) -> bool:
@@ -112,7 +116,7 @@ def _has_scheme(near: str, name: Name) -> bool:
 
 def _stands_in(near: str, name: Name) -> bool:
     stand_in = _STAND_IN.match(near)
-    if not stand_in or looks_random(stand_in[0]) or ":-" in stand_in[0]:
+    if not stand_in or holds_a_value(stand_in[0]):
         return False
     return not (name.word == "cookie" and near.startswith(f"{REDACTED}; "))
 
@@ -122,6 +126,8 @@ def _is_call(near: str, word: str, place: Place) -> bool:
         place.tie == "=" and place.before[-2:] not in ("  ", ", ") and "(" not in place.before
     )
     if is_setting and _BRACKETS_IN_A_WORD.fullmatch(word):  # PASSWORD=ab[1]c
+        return False
+    if _NO_CALL.fullmatch(word):
         return False
     call = _CALL.match(near)
     return call is not None and not looks_random(call["callee"]) and call["callee"][-1] != "!"
@@ -145,10 +151,12 @@ def _is_secret(value: str, rest: str, name: Name, place: Place) -> bool:
     if place.spelling.lower() in ("pwd", "oldpwd") and value.startswith("/"):
         return False
     if value.rstrip(".,").lstrip("-").isdigit():
-        is_status = is_complaint(place.before) or not is_password
+        is_status = (":" in place.tie and is_complaint(place.before)) or not is_password
         return len(value) > 4 or not is_status
     if place.spelling == "PASS" and ":" in place.tie:  # a test's result
         return False
+    if is_password and value.endswith("Secret") and not _MORE_CODE.match(rest) and ":" in place.tie:
+        return "." not in value  # SuperSecret is no type
     if (":" in place.tie and is_type(value)) or _is_member(value) or value.startswith("/^"):
         return False
     if not _IDENTIFIER.fullmatch(value) and not (is_plain(value) and ":" in place.tie):

@@ -2,13 +2,14 @@
 
 import re
 
-from runlens_stream.events.sanitizing.names import Name, Telling, word_set
+from runlens_stream.events.sanitizing.names import STEM, Name, Telling, word_set
 
 REDACTED = "[REDACTED]"
 
 Span = tuple[int, int]
 
 NEAR = 256  # a value is judged by this many of its first characters
+LONG_WORD = re.compile(r"[A-Za-z0-9+/_-]{10}")  # whatever looks random holds one
 _RUN = re.compile(r"[A-Za-z0-9]+")
 _LONG_RUN = re.compile(r"[A-Za-z0-9]{10,}")
 _BASE64 = re.compile(r"(?=.*\d)(?=.*[A-Z])[A-Za-z0-9+/_-]{20,}=*")
@@ -38,12 +39,15 @@ _PLACEHOLDER = re.compile(
     re.VERBOSE,
 )
 _INTERPOLATION = re.compile(r"\$\{[^{}]{1,120}\}|\{[a-z_][a-z_.]{0,60}\}|%s\b")
+_BRACKETED_WORD = re.compile(r"[{<][A-Za-z\d]+[}>]")
 _DEFAULT = re.compile(r":-[^}]|:=[^}]")
 
 
 def looks_random(text: str) -> bool:
     """Whether some stretch was made by a machine: too little of it can be read as words."""
     text = text[:NEAR]
+    if not LONG_WORD.search(text):
+        return False
     if _UUID.search(text):
         return True
     runs = _LONG_RUN.findall(text)
@@ -84,12 +88,14 @@ def is_plain(text: str) -> bool:
 
 def is_placeholder(text: str) -> bool:
     """Whether it only stands for a secret, as `$TOKEN`, `<your key>`, `***` and `null` do."""
-    return (
-        len(text) <= NEAR
-        and _PLACEHOLDER.fullmatch(text) is not None
-        and not looks_random(text)
-        and not _DEFAULT.search(text)
-    )
+    return len(text) <= NEAR and bool(_PLACEHOLDER.fullmatch(text)) and not holds_a_value(text)
+
+
+def holds_a_value(reference: str) -> bool:
+    """Whether it only looks like a reference, as `${PW:-hunter2}` and ODBC's `{hunter2}` do."""
+    if _BRACKETED_WORD.fullmatch(reference) and not STEM.search(reference.lower()):
+        return not is_plain(reference)
+    return looks_random(reference) or _DEFAULT.search(reference) is not None
 
 
 def is_template(text: str) -> bool:
