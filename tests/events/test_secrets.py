@@ -490,6 +490,11 @@ def test_what_is_past_the_last_name_examined_is_not_shown():
     assert clean(cleaned) == cleaned
 
 
+@pytest.mark.parametrize("text", ["vault login ", "ConvertTo-SecureString ", "mysql -p"])
+def test_a_command_may_end_where_its_secret_would_begin(text):
+    assert clean(text) == text
+
+
 def test_base64_stays():
     for text in made_up(200, 600, string.ascii_letters + string.digits + "+/"):
         assert clean(f"data:image/png;base64,{text}==") == f"data:image/png;base64,{text}=="

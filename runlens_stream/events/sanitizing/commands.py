@@ -71,7 +71,7 @@ def _leads_of(program: str) -> list[re.Pattern[str]]:
 
 
 def _after(lead: re.Pattern[str], text: str, start: int, end: int) -> Iterator[Span]:
-    while found := lead.search(text, start, end):
+    while start < end and (found := lead.search(text, start, end)):
         is_in_quotes = '"' in found[0] or "'" in found[0]
         value = (_IN_QUOTES if is_in_quotes else _ARGUMENT).match(text, found.end(), end)
         start = value.end() if value else found.end() + 1

@@ -21,7 +21,7 @@ _PLAIN = rf"[^{_STOP}]"
 _NAME = rf"[^{_STOP}/\\]"
 # Folders such as "Jo Smith" and "Program Files (x86)" continue past a space.
 _SPACED_FOLDER = rf"(?: [A-Z]{_NAME}{{0,40}}+| \(x86\)){{1,3}}[/\\]"
-_PARAMETER = r"(?<=/)(?:[\[{(][\w.,-]{1,64}+[\]})]|:(?=[a-z]))"  # [id], {a,b}, :id
+_PARAMETER = r"(?<=/)(?:[\[{(][\w.,-]{1,64}+[\]})]|:(?=[a-z])|<[\w:]{1,64}+>)"  # [id], {a,b}, :id
 _REST = rf"(?:{_PLAIN}++|{_SPACED_FOLDER}|{_PARAMETER})*+"
 _ROOT = (
     r"(?:file://+|~(?:[a-z][\w.-]{0,32})?(?:/|\\(?=[\w.]))|[A-Za-z]:/(?!/)"
