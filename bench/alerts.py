@@ -53,6 +53,7 @@ def alert_delay():
             for event in agent_run("run", 24_000, finished=False):
                 if event["event_type"] == "tool.failed":
                     time.sleep(0.05)
+                event["timestamp"] = time.time()  # one from before the rule's start never alerts
                 began = time.perf_counter()
                 log.write(json.dumps(event).encode() + b"\n")
                 if event["event_type"] == "tool.failed":
