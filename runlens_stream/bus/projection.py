@@ -126,7 +126,7 @@ class Projection(ABC):
 
     def _share(self) -> float:
         """It falls faster than the spare time does, since our work also delays others' turns."""
-        return max(self.least_share, _IDLE_SHARE * (1 - self._load) ** 2)
+        return max(self.least_share, _IDLE_SHARE * (1 - self._load) ** 3)
 
     async def _rest(self, seconds: float) -> None:
         """Leave the process to others, and measure how much of it they use."""

@@ -9,9 +9,10 @@ from typing import Any
 
 import click
 
+from runlens_stream.explain.failures import is_failure
+
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _DOMAIN_COLOURS = {"run": "blue", "llm": "magenta", "tool": "cyan", "recovery": "yellow"}
-_BAD_ENDINGS = (".failed", "_failed", ".denied", ".blocked", ".rejected")
 _VALUE_CHARACTERS = 120
 
 STATUS_COLOURS = {
@@ -46,7 +47,7 @@ def event_line(event: dict[str, Any], *, with_run: bool, with_date: bool = False
     from runlens_stream._support.durations import format_duration
 
     event_type = event["event_type"]
-    is_bad = event_type.endswith(_BAD_ENDINGS)
+    is_bad = is_failure(event_type)
     colour = "red" if is_bad else _DOMAIN_COLOURS.get(event_type.partition(".")[0])
     parts = [
         click.style(local_time(event["timestamp"], "%Y-%m-%d " * with_date + "%H:%M:%S"), dim=True),

@@ -21,7 +21,7 @@ class Indexer(Projection):
     """Any number of servers may fill one index: it takes each range of a run only once."""
 
     name = "search"
-    least_share = 0.03
+    least_share = 0.02
     gather_seconds = 0.5
 
     def __init__(self, store: EventStore, index: SearchIndex, errors: ObserverErrors) -> None:

@@ -3,6 +3,9 @@
 While a batch is being written, a note beside the log says which bytes it will take. Readers
 leave those bytes alone until all are there. If they never come, the next writer sets them aside
 like any torn line. The note is not synced, so it does not cover a loss of power.
+
+A note exists only while at least one of its bytes is in the log. So a writer that finds no torn
+line need not look for one, which spares single events a system call.
 """
 
 import contextlib
@@ -14,14 +17,31 @@ from runlens_stream.stores.local.layout import BATCH_NOTE
 _FORMAT = 1
 
 
-def note_batch(folder: str, start: int, end: int) -> None:
-    """`start` and `end` are offsets in the live log. The caller holds the run's lock."""
+def write_all(log: int, data: memoryview) -> None:
+    while data:
+        data = data[os.write(log, data) :]
+
+
+def write_batch(folder: str, log: int, start: int, data: memoryview) -> None:
+    """Append to the live log, which is `start` bytes long. The caller holds the run's lock."""
+    write_all(log, data[:1])
     flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW
-    descriptor = os.open(f"{folder}/{BATCH_NOTE}", flags, 0o666)
+    note = os.open(f"{folder}/{BATCH_NOTE}", flags, 0o666)
     try:
-        os.write(descriptor, b'{"format": %d, "start": %d, "end": %d}\n' % (_FORMAT, start, end))
+        end = start + len(data)
+        os.write(note, b'{"format": %d, "start": %d, "end": %d}\n' % (_FORMAT, start, end))
     finally:
-        os.close(descriptor)
+        os.close(note)
+    write_all(log, data[1:])
+    remove_batch_note(folder)
+
+
+def cut_back(folder: str, log: int, size: int) -> None:
+    """Remove the live log's unfinished end, in such an order that a kill exposes none of it."""
+    if os.fstat(log).st_size > size:
+        os.ftruncate(log, size + 1)
+    remove_batch_note(folder)
+    os.ftruncate(log, size)
 
 
 def remove_batch_note(folder: str) -> None:

@@ -12,6 +12,7 @@ Invariants:
 import contextlib
 import json
 import threading
+from bisect import bisect_right
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -146,7 +147,7 @@ class RunLog:
         if block.length:
             with self.open() as source:
                 entries = self._entries_of(block, source)
-        passed = sum(not after.is_before(entry.position) for entry in entries)
+        passed = bisect_right(entries, after[:2], key=lambda entry: entry.position[:2])
         reached = entries[passed - 1].position if passed else block.start.position
         if passed == len(entries) and reached.is_before(after):
             raise StaleCursorError

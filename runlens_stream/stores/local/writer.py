@@ -11,7 +11,7 @@ from runlens_stream.events.codec import Draft
 from runlens_stream.events.entries import Position, Record, records_in
 from runlens_stream.stores.appends import AppendPlan, Outcome
 from runlens_stream.stores.base import Change
-from runlens_stream.stores.local.batches import note_batch, remove_batch_note
+from runlens_stream.stores.local.batches import cut_back, remove_batch_note, write_all, write_batch
 from runlens_stream.stores.local.layout import LOG, MARKER, Signature, claim
 from runlens_stream.stores.local.lines import BLANK
 from runlens_stream.stores.local.log import Announced, RunLog
@@ -124,31 +124,24 @@ class LogWriter:
             data = memoryview(ending + b"\n".join([*(record.encoded for record in records), b""]))
             end = size + len(data)
             try:
-                self._write_whole(descriptor, data, size, is_batch=has_batch and bool(records))
+                if not size:  # a note that outlived its batch must not apply to another file
+                    remove_batch_note(self._folder)
+                if has_batch and records:
+                    write_batch(self._folder, descriptor, size, data)
+                else:
+                    write_all(descriptor, data)
                 if self._fsync:
                     _sync_data(descriptor)
                     if not size:
                         sync_folder(Path(path).parent)
             except OSError:
-                os.ftruncate(descriptor, size)
+                cut_back(self._folder, descriptor, size)
                 raise
             # With our own idea of the size, so that a line added without the lock is noticed.
             status = os.fstat(descriptor)
             return Signature(name, status.st_ino, end, status.st_mtime_ns)
         finally:
             os.close(descriptor)
-
-    def _write_whole(
-        self, descriptor: int, data: memoryview, start: int, *, is_batch: bool
-    ) -> None:
-        if is_batch:
-            note_batch(self._folder, start, start + len(data))
-        else:
-            remove_batch_note(self._folder)  # one that a crash left would hide these lines
-        while data:
-            data = data[os.write(descriptor, data) :]
-        if is_batch:
-            remove_batch_note(self._folder)
 
     def _set_aside_torn_tail(self, descriptor: int, path: str) -> int:
         """Move out what a crash left of an unacknowledged line or batch. Returns its length."""
@@ -158,5 +151,5 @@ class LogWriter:
             with atomic_file(Path(f"{path}.torn-{time.time_ns()}"), sync=self._fsync) as aside:
                 aside.write(torn)
         if torn:
-            os.ftruncate(descriptor, source.live_size - len(torn))
+            cut_back(self._folder, descriptor, source.live_size - len(torn))
         return len(torn)
