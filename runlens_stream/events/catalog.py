@@ -6,6 +6,7 @@ from types import MappingProxyType
 _CALL = ("tool_name", "call_id")
 _FAMILIES: tuple[tuple[str, tuple[str, ...]], ...] = (
     ("run.created run.started run.completed run.failed run.cancelled", ()),
+    ("llm.cancelled tool.cancelled agent.cancelled", ()),
     ("run.state_changed", ("from_state", "to_state")),
     ("skill.match_evaluated skill.selected skill.loaded skill.activated", ()),
     ("skill.validation_failed prompt.assembled", ()),

@@ -17,8 +17,8 @@ def publish(**fields):
     return json.loads(draft_event({"event_type": "note"} | fields, "run", None, Limits()).line(7))
 
 
-def test_the_catalog_has_31_types():
-    assert len(CATALOG) == 31
+def test_the_catalog_has_35_types():
+    assert len(CATALOG) == 35
 
 
 def test_absent_fields_get_their_defaults_and_the_store_gives_the_sequence():

@@ -1,6 +1,7 @@
 """What is saved of a log holds when its root, the sanitizer or a limit changes."""
 
 import contextlib
+import time
 import zlib
 
 import pytest
@@ -50,10 +51,11 @@ async def test_a_renamed_root_keeps_a_run_that_names_its_folder_and_all_cursors(
     root, receiver, run_id
 ):
     webhook = f"{receiver.url}/hook"
+    now = {"run_id": run_id, "timestamp": time.time()}
     path = {"text": f"{root}/{run_id}/artifacts/a.md"}
     async with server(root, webhook=webhook) as api:
         of_all_runs = (await replay(api, "*"))[-1].cursor
-        log = line(1, "tool.failed", FAILURE | path, run_id=run_id) + line(2, run_id=run_id)
+        log = line(1, "tool.failed", FAILURE | path, **now) + line(2, run_id=run_id)
         append(root, log, run_id)
         await receiver.bodies(1)
         before = await replay(api, run_id)
@@ -65,7 +67,7 @@ async def test_a_renamed_root_keeps_a_run_that_names_its_folder_and_all_cursors(
         assert [frame.cursor for frame in await replay(api, run_id)] == [f.cursor for f in before]
         assert story(await replay(api, run_id, cursor=before[0].cursor)) == [2, "ready"]
         assert story(await replay(api, "*", cursor=of_all_runs)) == [1, 2, "ready"]
-        append(root, line(3, "tool.failed", FAILURE, run_id=run_id), run_id)
+        append(root, line(3, "tool.failed", FAILURE, **now), run_id)
         assert [body["event"]["sequence"] for body in await receiver.bodies(2)] == [1, 3]
 
 

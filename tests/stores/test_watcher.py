@@ -9,6 +9,7 @@ import shutil
 import pytest
 
 from runlens_stream import EventBus, LocalEventStore
+from runlens_stream.stores.local.log import RunLog
 from tests.support.clients import story
 from tests.support.logs import append, line, lines, log_path
 from tests.support.servers import serving
@@ -99,6 +100,23 @@ async def test_tailing_observers_hear_only_what_is_new(root):
         append(root, line(4)[20:] + line(5))
         await eventually(lambda: len(heard) >= 2)
     assert [event.sequence for event in heard] == [4, 5]
+
+
+async def test_a_line_that_comes_while_history_is_first_read_is_new(root, monkeypatch):
+    append(root, lines(1, 3))
+    heard, late, open_log = [], [line(4)], RunLog.open
+
+    def open_just_after_an_append(log):
+        if late:
+            append(root, late.pop())
+        return open_log(log)
+
+    monkeypatch.setattr(RunLog, "open", open_just_after_an_append)
+    bus = EventBus(LocalEventStore(root), tail=True)
+    bus.add_observer(heard.append)
+    async with bus:
+        await eventually(lambda: heard)
+    assert [event.sequence for event in heard] == [4]
 
 
 async def test_a_tailing_bus_that_starts_while_publishing_repeats_nothing(root):

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from runlens_stream.alerts.outbox import Outbox
+from runlens_stream.alerts.outbox import Outbox, saving
 from tests.support.logs import notes
 from tests.support.servers import run_command
 from tests.support.waiting import eventually, numbers
@@ -93,12 +93,13 @@ async def test_the_tree_and_the_waterfall(bus, api, root):
 
 
 async def test_alerts(bus, api):
-    outbox = Outbox(bus.store.state, retry_for=60)
+    outbox = Outbox(bus.store.state)
     changes = []
     for number in range(900):
         body = {"rule": "r", "run_id": "run", "summary": "", "url": "", "suppressed": 0}
         body["event"] = {"event_id": LONG_ID, "sequence": number}
-        changes += (await outbox.prepare(f"msg_{number:032x}", body, "nowhere"))[1]
+        alert, stored = outbox.prepare(f"msg_{number:032x}", body, 60)
+        changes += stored + saving(alert)
     await bus.store.state.commit(changes)
     alerts = await by_cursor(api, "/api/alerts", "alerts")
     assert sorted(alert["sequence"] for alert in alerts) == numbers(0, 899)

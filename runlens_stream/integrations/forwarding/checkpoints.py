@@ -2,8 +2,8 @@
 
 The server keeps a number for each sender, which the sender raises after it has sent events. A
 store that is new, or restored from before then, has a lower one. A run that the server's own
-retention deleted leaves the number alone, and so is not sent again. What was sent since the number
-last rose is checked by asking for the latest event of it.
+retention deleted leaves the number alone, and so is not sent again. The runs that were sent since
+the number last rose are asked for one by one.
 """
 
 import os
@@ -35,11 +35,10 @@ class Checkpoints:
         self._client = client
         self._state = state
         self._consumer = consumer
-        self._unconfirmed: dict[str, int] = {}  # the server's sequences; the latest run last
+        self._unconfirmed: dict[str, int] = {}  # each run's last sequence on the server
         self._next_check = 0.0
 
     def note_sent(self, run_id: str, sequence: int) -> None:
-        self._unconfirmed.pop(run_id, None)
         self._unconfirmed[run_id] = sequence
 
     async def check_if_due(self) -> None:
@@ -50,8 +49,10 @@ class Checkpoints:
         confirmed, received = await self._exchange()
         if received < confirmed:
             self._consumer.rewind(await self._consumer.handled_runs())
-        elif self._unconfirmed and not await self._has_latest():
-            self._consumer.rewind(self._unconfirmed)
+        else:
+            for run_id, sequence in self._unconfirmed.items():
+                if not await self._still_has(run_id, sequence):
+                    self._consumer.rewind([run_id])
         self._unconfirmed = {}
         if received != confirmed:
             await self._consumer.commit([(_CONFIRMED, self._consumer.name, str(received))])
@@ -63,15 +64,14 @@ class Checkpoints:
             if received > confirmed:
                 await self._state.commit([(_CONFIRMED, self._consumer.name, str(received))])
 
-    async def _has_latest(self) -> bool:
-        run_id, sequence = next(reversed(self._unconfirmed.items()))
+    async def _still_has(self, run_id: str, sequence: int) -> bool:
         path = f"{run_path(run_id)}/events"
         try:
             await self._client.request("POST", path, params={"min_sequence": sequence}, json=[])
         except RemoteError as error:
-            if error.remote_code != "events_missing":
+            if error.is_passing:
                 raise
-            return False
+            return error.remote_code != "events_missing"
         return True
 
     async def _exchange(self) -> tuple[int, int]:

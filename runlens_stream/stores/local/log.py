@@ -167,14 +167,16 @@ class RunLog:
         if signature == self.scan.signature or not self.scan.size:
             return self.head
         with self.open() as source:
-            offset = source.size - source.live_size
-            if signature.name == self._name:
-                offset += signature.size
+            offset = self._offset_when(source, signature)
             if offset >= self.scan.size:
                 return self.head
             block = next(b for b in reversed(self.scan.blocks) if b.offset <= offset)
             _, checker = block.check_again(source, self.identity, offset)
             return checker.checkpoint().position
+
+    def _offset_when(self, source: LogBytes, signature: Signature) -> int:
+        older_files = source.size - source.live_size
+        return older_files + signature.size if signature.name == self._name else older_files
 
     def _scan_file(self) -> list[Entry] | None:
         """Bring the scan up to the file. Returns the new entries, or None if they are too many."""
@@ -192,10 +194,10 @@ class RunLog:
             with self.open() as source:
                 try:
                     self._verify(source, signature)
-                    entries = self._extend(source)
+                    entries = self._extend(source, signature)
                 except RewrittenError:
                     self._start_over()
-                    entries = self._extend(source)
+                    entries = self._extend(source, signature)
         self.scan.signature = signature
         self.suspect = False
         self.update_info()
@@ -223,11 +225,12 @@ class RunLog:
         if not all(block.is_intact(source) for block in blocks):
             raise RewrittenError
 
-    def _extend(self, source: LogBytes) -> list[Entry] | None:
+    def _extend(self, source: LogBytes, signature: Signature) -> list[Entry] | None:
         checked = self.scan.size
         if source.size == checked:
             return []
-        end = self.end_of_whole_batches(source)
+        # The file may have grown since `signature`, but the scan must match that moment.
+        end = min(self.end_of_whole_batches(source), self._offset_when(source, signature))
         is_small = end - checked <= _ANNOUNCED_BYTES
         entries: list[Entry] = []
         try:
