@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+import sys
 from functools import partial
 from typing import Any, cast
 
@@ -16,6 +17,9 @@ from runlens_stream.server.stalls import DroppingStalledClients
 from runlens_stream.server.upgrades import DecliningUpgrades
 from runlens_stream.web.direct import EXTENSION
 
+# TCP_NOTSENT_LOWAT, from <netinet/tcp.h>. Pythons built for old systems, as conda's are, lack it.
+_UNSENT_LIMIT = 0x201 if sys.platform == "darwin" else 25
+
 
 def _write_now(transport: asyncio.Transport, framed: bytes) -> bool:
     if transport.is_closing() or transport.get_write_buffer_size() > HIGH_WATER_LIMIT:
@@ -27,7 +31,7 @@ def _write_now(transport: asyncio.Transport, framed: bytes) -> bool:
 def _limit_backlog(transport: asyncio.Transport, size: int) -> None:
     if not transport.is_closing():
         connection = transport.get_extra_info("socket")
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, size)
+        connection.setsockopt(socket.IPPROTO_TCP, _UNSENT_LIMIT, size)
 
 
 class HttpProtocol(LimitingHeads, DecliningUpgrades, DroppingStalledClients):
