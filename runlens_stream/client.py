@@ -67,7 +67,7 @@ class Client:
         """(frame name, data) until `stream.end`. Once connected, it resumes after any break."""
         path = "/api/stream" if run_id == ALL_RUNS else f"{run_path(run_id)}/stream"
         resume: dict[str, str] = {}
-        connected = False
+        connected = ended = False
         while True:
             try:
                 async with self._http.sse(
@@ -79,18 +79,20 @@ class Client:
                         await frames.response.aread()
                         _checked_json(frames.response)
                     connected = True
+                    # To the last byte: httpx2 may log an error for a body that is left unread.
                     async for frame in frames:
                         resume = {"Last-Event-ID": frame.id} if frame.id else resume
                         if frame.data:
                             yield frame.event, frame.data
-                        if frame.event == "stream.end":
-                            return
+                        ended |= frame.event == "stream.end"
             except httpx2.HTTPError as error:
                 if not connected:
                     raise self._unreachable(error) from None
             except RemoteError as error:
                 if not (connected and error.is_passing):
                     raise
+            if ended:
+                return
             await asyncio.sleep(_RECONNECT_SECONDS)
 
     def _unreachable(self, error: httpx2.HTTPError) -> RemoteError:
