@@ -13,7 +13,7 @@ from runlens_stream import EventBus, LocalEventStore
 from tests.support.clients import http_client, sse
 from tests.support.logs import notes
 from tests.support.programs import find_program
-from tests.support.servers import environment, serving
+from tests.support.servers import ServerProcess, environment, run_command, serving
 from tests.support.waiting import eventually
 
 PAGE = 4096
@@ -137,3 +137,22 @@ def test_a_full_disk_is_told_and_can_be_freed(root, state):
         "deleted": [0, "a: deleted\nb: deleted\n"],
         "afterwards": [201, 200, ["d"]],
     }
+
+
+async def test_a_search_index_that_another_process_has_emptied_is_filled_again(root):
+    bus = EventBus(LocalEventStore(root))
+    await bus.publish("run", "note", {"text": "walrus"})
+    await bus.close()
+    with ServerProcess(root) as server:
+        async with http_client(server.url) as api:
+            assert len((await api.get("/api/search?q=walrus")).json()["events"]) == 1
+            file = root / ".runlens/search.sqlite"
+            with closing(sqlite3.connect(file)) as db:
+                db.execute("UPDATE runs SET position = 'not a position'")
+                db.commit()
+            assert "is damaged" in run_command("search", "walrus", "--root", root).stderr
+            with closing(sqlite3.connect(file)) as db:  # as if that process had stopped at once
+                db.executescript("DELETE FROM runs; DELETE FROM events")
+                db.execute("INSERT INTO words (words) VALUES ('delete-all')")
+                db.commit()
+            assert len((await api.get("/api/search?q=walrus")).json()["events"]) == 1

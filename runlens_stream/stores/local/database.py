@@ -63,6 +63,10 @@ class Database:
                     f"cannot use the state folder: {cause} (--state-dir moves it)"
                 ) from error
 
+    async def empty(self) -> None:
+        """For a file that can be rebuilt. `on_emptied` is called."""
+        await self.run(lambda _: self._start_over())
+
     async def compact(self) -> None:
         """Give deleted rows' room back, and leave no copy of them in the write-ahead log."""
         while await self.run(_release_some_pages):
@@ -90,10 +94,14 @@ class Database:
             if not (self._on_emptied and self._path and _is_damage(error)):
                 raise
         logger.warning("%s is damaged, and is being rebuilt from the logs", self._path.name)
-        self._empty(self._path)
-        if self._loop:
-            self._loop.call_soon_threadsafe(self._on_emptied)
+        self._start_over()
         raise EmptiedError(f"{self._path.name} was damaged and is being rebuilt; try again")
+
+    def _start_over(self) -> None:
+        if self._path:
+            self._empty(self._path)
+        if self._loop and self._on_emptied:
+            self._loop.call_soon_threadsafe(self._on_emptied)
 
     def _empty(self, path: Path) -> None:
         """In place if that can be done, so that other servers go on with the same file."""

@@ -4,6 +4,7 @@ A row's id begins with its event's time, so FTS5 itself gives hits newest first 
 range. A run and a type are each a made-up word that no text can hold.
 """
 
+import shutil
 import sqlite3
 from collections.abc import Sequence
 from functools import partial
@@ -11,6 +12,7 @@ from pathlib import Path
 
 from pydantic_core import from_json
 
+from runlens_stream.errors import EmptiedError, StorageError
 from runlens_stream.events.entries import START, Position
 from runlens_stream.events.filters import EVERY_TYPE
 from runlens_stream.explain.words import event_words
@@ -33,6 +35,7 @@ _SERIAL_BITS = 21
 _LAST_MILLISECOND = 2 ** (63 - _SERIAL_BITS) - 64  # in the year 2109, less room to spill over
 _REMOVED_A_STEP = 2000
 _MERGED_PAGES_A_STEP = 500
+_SPARE_ROOM = 64 << 20  # of the disk, which the index leaves to events
 
 
 def _first_id(microseconds: int) -> int:
@@ -47,12 +50,17 @@ def _prepare(db: sqlite3.Connection) -> None:
 class LocalSearch(SearchIndex):
     def __init__(self, path: Path | None) -> None:
         self._database = Database(path, _prepare, on_emptied=self._tell_emptied)
+        self._path = path
+        self._cookie: int | None = None
 
     def _tell_emptied(self) -> None:
+        self._cookie = None
         if self.on_emptied:
             self.on_emptied()
 
     async def positions(self, run_ids: Sequence[str] | None = None) -> dict[str, Position]:
+        if self._cookie is None:
+            self._cookie = await self._database.run(_schema_cookie)
         sql = "SELECT run_id, position FROM runs"
         if run_ids is not None:
             sql += f" WHERE run_id IN ({','.join('?' * len(run_ids))})"
@@ -61,14 +69,22 @@ class LocalSearch(SearchIndex):
         )
 
     async def add(self, updates: Sequence[SearchUpdate]) -> None:
+        if await self._is_short_of_room():
+            raise StorageError("the disk is nearly full, so new events cannot be searched")
         await self._database.run(lambda db: _add(db, updates))
 
     async def remove(self, run_id: str) -> None:
+        if await self._is_short_of_room():  # erasing takes room before it gives any back
+            await self._database.empty()
         while await self._database.run(lambda db: _remove_some(db, run_id)):
             pass
 
     async def find(self, query: SearchQuery) -> list[SearchHit]:
-        return await self._database.run(lambda db: _find(db, query))
+        hits, cookie = await self._database.run(lambda db: (_find(db, query), _schema_cookie(db)))
+        if self._cookie not in (None, cookie):
+            self._tell_emptied()
+            raise EmptiedError("the search index is being rebuilt; try again")
+        return hits
 
     async def compact(self) -> None:
         # FTS5 keeps a removed word until all its segments are merged, which a negative size begins.
@@ -79,6 +95,17 @@ class LocalSearch(SearchIndex):
 
     async def close(self) -> None:
         await self._database.close()
+
+    async def _is_short_of_room(self) -> bool:
+        path = self._path
+        if path is None:
+            return False
+        return await self._database.run(lambda _: shutil.disk_usage(path.parent).free < _SPARE_ROOM)
+
+
+def _schema_cookie(db: sqlite3.Connection) -> int:
+    """It changes when any process empties the file."""
+    return int(db.execute("PRAGMA schema_version").fetchone()[0])
 
 
 def _add(db: sqlite3.Connection, updates: Sequence[SearchUpdate]) -> None:
