@@ -12,8 +12,11 @@ from tests.support.servers import environment, run_command
 from tests.support.waiting import PATIENCE
 
 PRELUDE = """
-import asyncio, multiprocessing, os, signal, sys, threading, time
+import asyncio, multiprocessing, os, signal, sys, threading, time, warnings
 from runlens_stream import record
+
+# Python 3.12 says this of every os.fork() beside a thread, such as the one that records.
+warnings.filterwarnings("ignore", "This process .* is multi-threaded", DeprecationWarning)
 
 def count(run, last, first=1):
     for n in range(first, last + 1):
