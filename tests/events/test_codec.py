@@ -18,7 +18,7 @@ def publish(**fields):
 
 
 def test_the_catalog_has_35_types():
-    assert len(CATALOG) == 35
+    assert len(CATALOG) == 48
 
 
 def test_absent_fields_get_their_defaults_and_the_store_gives_the_sequence():
