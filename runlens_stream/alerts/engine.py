@@ -22,14 +22,13 @@ from runlens_stream.alerts.matching import Matcher
 from runlens_stream.alerts.memory import Event, Firing, Held, RuleMemory, RunMemory
 from runlens_stream.alerts.recovering import Recovery
 from runlens_stream.alerts.wording import describe_event, describe_silence, one_line
-from runlens_stream.events.catalog import RUN_ENDINGS
 from runlens_stream.events.entries import Record
 from runlens_stream.explain.calls import seconds_between, text_of
+from runlens_stream.explain.outcomes import STATE_CHANGE, outcome_after
 from runlens_stream.explain.recoveries import SUCCESS_TYPES
 from runlens_stream.explain.usage import spent_tokens
 from runlens_stream.settings.alert_rules import AlertRule
 
-_RUN_TYPES = ("run.started", *RUN_ENDINGS)
 _HIDDEN = re.compile(r"\[(?:REDACTED|EXTERNAL_PATH|TRUNCATED)")
 
 _Trigger = tuple[AlertRule, str]
@@ -54,7 +53,7 @@ class Engine:
         self._silences = [(rule, rule.stalled_for) for rule in rules if rule.stalled_for]
         self.counts_tokens = bool(self._budgets)
         self.needs_outcome = bool(self._silences)
-        self._always_parsed = set(_RUN_TYPES)
+        self._always_parsed = {"run.failed"}
         if self._budgets:
             self._always_parsed.add("llm.responded")
         if self._loop_rules:
@@ -66,6 +65,7 @@ class Engine:
         """Rules named in `muted` take no notice of these records."""
         firings: list[Firing] = []
         for record in records:
+            _note_outcome(run, record)
             if record.event_type in self._always_parsed or self._matcher.may_match(record):
                 firings += self._on_event(run, record.fields(), now, muted)
         if records and self._silences:
@@ -123,8 +123,8 @@ class Engine:
             triggers = self._count_tokens(run, event)
         elif event_type == "tool.requested" and self._loop_rules:
             triggers = self._count_repeats(run, event)
-        elif event_type in _RUN_TYPES:
-            _note_outcome(run, event_type, now)
+        elif event_type == "run.failed":
+            _stop_holding(run, now)
         for rule, summary in triggers:
             if self._heeds(rule, event, muted):
                 yield from _through_cooldown(run, rule, summary, event, now)
@@ -156,7 +156,7 @@ class Engine:
     def _restart_silence(
         self, run: RunMemory, last: Record, now: float, muted: Collection[str]
     ) -> None:
-        run.last_event = None if run.finished else last.fields()
+        run.last_event = last.fields() if run.outcome == "running" else None
         for rule, stalled_for in self._silences:
             is_armed = run.last_event and self._heeds(rule, run.last_event, muted)
             run.of_rule(rule.name).stalls_at = now + stalled_for if is_armed else None
@@ -175,12 +175,16 @@ class Engine:
             yield from _through_window(run, rule, memory.held.pop(0).event, due)
 
 
-def _note_outcome(run: RunMemory, event_type: str, now: float) -> None:
-    run.finished = event_type != "run.started"
-    if event_type == "run.failed":  # no recovery is coming
-        for memory in run.rules.values():
-            for held in memory.held:
-                held.due = min(held.due, now)
+def _note_outcome(run: RunMemory, record: Record) -> None:
+    data = record.fields()["data"] if record.event_type == STATE_CHANGE else {}
+    run.outcome = outcome_after(run.outcome, record.event_type, data)
+
+
+def _stop_holding(run: RunMemory, now: float) -> None:
+    """No recovery is coming."""
+    for memory in run.rules.values():
+        for held in memory.held:
+            held.due = min(held.due, now)
 
 
 def _through_window(run: RunMemory, rule: AlertRule, event: Event, now: float) -> Iterator[Firing]:

@@ -6,6 +6,8 @@ from typing import Any
 
 from pydantic import BaseModel, TypeAdapter
 
+from runlens_stream.explain.outcomes import UNFINISHED, Outcome
+
 Event = dict[str, Any]
 
 
@@ -44,6 +46,7 @@ class RunMemory:
     rules: dict[str, RuleMemory] = field(default_factory=dict)
     last_event: Event | None = None
     finished: bool = False
+    waiting: bool = False  # for a person
     tokens: int | None = None
     repeated_call: str | None = None
     repeats: int = 0
@@ -52,6 +55,18 @@ class RunMemory:
         if name not in self.rules:
             self.rules[name] = RuleMemory()
         return self.rules[name]
+
+    @property
+    def outcome(self) -> Outcome:
+        """No rule needs to know how a run finished."""
+        if self.finished:
+            return "completed"
+        return "waiting" if self.waiting else "running"
+
+    @outcome.setter
+    def outcome(self, outcome: Outcome) -> None:
+        self.finished = outcome not in UNFINISHED
+        self.waiting = outcome == "waiting"
 
     @property
     def is_blank(self) -> bool:

@@ -194,7 +194,7 @@ class Term:
         is_met_midway = chunk.run_id not in self._memories and chunk.before != START
         if is_met_midway and self._engine.needs_outcome:
             run = await self._store.run(chunk.run_id)
-            memory.finished = run is not None and run.finished
+            memory.outcome = run.summary.outcome if run else "running"
         return memory
 
     async def _tokens_before(self, chunk: Chunk) -> int | None:

@@ -17,6 +17,7 @@ _VALUE_CHARACTERS = 120
 
 STATUS_COLOURS = {
     "running": "blue",
+    "waiting": "cyan",
     "stalled": "yellow",
     "completed": "green",
     "failed": "red",

@@ -3,23 +3,14 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal
 
+from runlens_stream.events.catalog import RUN_ENDINGS
 from runlens_stream.events.model import ObservabilityEvent
 from runlens_stream.explain.failures import FAILED_CALL_TYPES
+from runlens_stream.explain.outcomes import UNFINISHED, Outcome, outcome_after
+from runlens_stream.explain.outcomes import WAITING as WAITING
 from runlens_stream.explain.usage import token_counts
 
-Outcome = Literal["running", "completed", "failed", "cancelled"]
-
-WAITING = "waiting_for_approval"
-"""The state of a run that waits for a person."""
-
-_OUTCOMES: dict[str, Outcome] = {
-    "run.started": "running",
-    "run.completed": "completed",
-    "run.failed": "failed",
-    "run.cancelled": "cancelled",
-}
 _SUBJECT_KEYS = ("tool_name", "model", "hook_name", "to_state", "path", "skill_name", "strategy")
 _LABEL_CHARACTERS = 200
 
@@ -42,6 +33,10 @@ class RunSummary:
     input_tokens: int | None = None
     output_tokens: int | None = None
 
+    @property
+    def is_finished(self) -> bool:
+        return self.outcome not in UNFINISHED
+
     def after(self, events: Iterable[ObservabilityEvent]) -> "RunSummary":
         """A new summary that also covers `events`."""
         summary = RunSummary(**vars(self))
@@ -59,6 +54,7 @@ class RunSummary:
         if not self.event_count:
             self.started_at = event.timestamp
         self.event_count += 1
+        self.outcome = outcome_after(self.outcome, event_type, event.data)
         if event_type == "llm.requested":
             self.llm_calls += 1
         elif event_type == "tool.requested":
@@ -75,10 +71,10 @@ class RunSummary:
             self.name = self.name or _label(event, ("name", "plugin"))
             self.plugin = self.plugin or _label(event, ("plugin",))
             self.plugin_version = self.plugin_version or _label(event, ("plugin_version",))
-            if outcome := _OUTCOMES.get(event_type):
-                self.outcome = outcome
-                finished = outcome != "running"
-                self.finished_at = event.timestamp if finished else None
+            if event_type in RUN_ENDINGS:
+                self.finished_at = event.timestamp
+            elif not self.is_finished:
+                self.finished_at = None
 
 
 def _label(event: ObservabilityEvent, keys: tuple[str, ...]) -> str | None:

@@ -40,7 +40,7 @@ class RunView(BaseModel):
     finished_at: datetime | None
     last_event_at: datetime | None
     last_activity_at: str = Field(description="When the log last grew, by the server's clock.")
-    stalls_at: str | None = Field(description="When an unfinished run counts as stalled.")
+    stalls_at: str | None = Field(description="When a running run counts as stalled.")
     last_event_type: str | None
     last_event_subject: str | None = Field(description="Its tool, model, hook, state or path.")
     event_count: int
@@ -73,12 +73,13 @@ def run_status(run: RunInfo, stall_after: float) -> RunStatus:
 
 
 def view_run(run: RunInfo, stall_after: float) -> RunView:
+    can_stall = run.summary.outcome == "running"
     return RunView(
         run_id=run.run_id,
         status=run_status(run, stall_after),
         last_sequence=run.head.sequence,
         last_activity_at=format_timestamp(run.activity),
-        stalls_at=None if run.finished else format_timestamp(run.activity + stall_after),
+        stalls_at=format_timestamp(run.activity + stall_after) if can_stall else None,
         problem_count=run.problem_count,
         first_problem=ProblemView(**run.problems[0].describe()) if run.problems else None,
         legacy=run.legacy_trace is not None,

@@ -15,8 +15,8 @@ from runlens_stream.explain.summary import RunSummary
 
 PAGE_BYTES = 64 * KIB
 
-StoredStatus = Literal["running", "completed", "failed", "cancelled", "corrupt"]
-RunStatus = Literal["running", "stalled", "completed", "failed", "cancelled", "corrupt"]
+StoredStatus = Literal["running", "waiting", "completed", "failed", "cancelled", "corrupt"]
+RunStatus = Literal["running", "waiting", "stalled", "completed", "failed", "cancelled", "corrupt"]
 
 
 class RunInfo(NamedTuple):
@@ -30,7 +30,7 @@ class RunInfo(NamedTuple):
 
     @property
     def finished(self) -> bool:
-        return self.summary.outcome != "running"
+        return self.summary.is_finished
 
     @property
     def stored_status(self) -> StoredStatus:

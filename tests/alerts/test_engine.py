@@ -9,6 +9,7 @@ from runlens_stream.alerts.recovering import RecoveryFold
 from runlens_stream.events.entries import Record
 from runlens_stream.events.timestamps import format_timestamp
 from runlens_stream.settings.alert_rules import AlertRule
+from tests.support.events import PAUSE, RESUME
 from tests.support.logs import FAILURE, event
 
 
@@ -135,6 +136,14 @@ def test_each_silence_of_an_unfinished_run_alerts_once():
     firings = fire([*steps, (901, "note", {})], stalled_for="5m")
     assert sequences(firings) == [1, 3]
     assert firings[0].summary == "The run has been silent for 5 min since tool.started (read)"
+
+
+def test_a_wait_for_a_person_is_no_silence():
+    pause, resume = ("run.state_changed", PAUSE["data"]), ("run.state_changed", RESUME["data"])
+    steps = [(0, "run.started", {}), (1, *pause), (1000, "note", {})]
+    assert fire(steps, stalled_for="5m") == []
+    assert sequences(fire([*steps, (2000, *resume)], stalled_for="5m")) == [4]
+    assert sequences(fire([*steps, call(2000, "tool.started", "c1")], stalled_for="5m")) == [4]
 
 
 def test_a_token_budget_alerts_once_when_it_is_passed():

@@ -17,6 +17,7 @@ from runlens_stream.jobs.retention import Retention
 from runlens_stream.settings.opening import open_search_index
 from tests.stores.test_contract import everything
 from tests.support.clients import http_client, story
+from tests.support.events import PAUSE
 from tests.support.logs import FAILURE, append, line, log_path, notes
 from tests.support.servers import environment, free_port, run_command, serving
 from tests.support.waiting import eventually, numbers
@@ -42,12 +43,13 @@ async def apply(bus, **settings):
 
 async def test_nothing_happens_by_default_and_only_to_finished_runs_when_set(any_bus):
     await any_bus.publish("live", "note")
+    await any_bus.publish_batch("waiting", [PAUSE])
     await finished_run(any_bus)
     assert await apply(any_bus) == await apply(any_bus, archive_after="1h", delete_over="1GB") == []
     assert await apply(any_bus, archive_after=0.001) == [("run", "archive")]
     assert await apply(any_bus, archive_after=0.001) == []
     assert await apply(any_bus, delete_after=0.001) == [("run", "delete")]
-    assert list(await any_bus.store.heads()) == ["live"]
+    assert sorted(await any_bus.store.heads()) == ["live", "waiting"]
 
 
 async def test_every_route_and_stream_reads_an_archived_run_the_same(new_bus, listen):

@@ -10,6 +10,10 @@ def step(event_type, event_id=None, parent=None, **data):
     return {"event_type": event_type, "parent_event_id": parent, "data": data} | named
 
 
+PAUSE = step("run.state_changed", from_state="running", to_state="waiting_for_approval")
+RESUME = step("run.state_changed", from_state="waiting_for_approval", to_state="running")
+
+
 def failed_run():
     """Events 1 to 8, in four rows of the waterfall."""
     call = {"tool_name": "read", "call_id": "c1"}

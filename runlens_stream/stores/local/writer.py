@@ -69,7 +69,7 @@ class LogWriter:
             log.scan.add_own(plan.records, list(plan.events.values()))
             log.scan.signature = signature
             log.update_info()
-            finished = log.scan.summary.outcome != "running"
+            finished = log.scan.summary.is_finished
             announce(
                 Change(log.identity.run_id, before, log.head, plan.records, finished, own=True)
             )

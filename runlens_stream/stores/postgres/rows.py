@@ -10,6 +10,7 @@ from pydantic import TypeAdapter
 
 from runlens_stream.errors import RunUnreadableError
 from runlens_stream.events.entries import START, Position, Record, split_records
+from runlens_stream.explain.outcomes import UNFINISHED
 from runlens_stream.explain.summary import RunSummary
 from runlens_stream.stores.base import PAGE_BYTES, Page, RunInfo
 from runlens_stream.stores.postgres.database import Connection
@@ -92,5 +93,5 @@ async def read_page(connection: Connection, run_id: str, after: Position) -> Pag
     if after.checksum not in (None, at.checksum):
         return None
     end = records[-1].position if records else at
-    finished = bool(row and row["status"] != "running" and end == head)
+    finished = bool(row and row["status"] not in UNFINISHED and end == head)
     return Page(records, end, more=end != head, finished=finished)

@@ -139,14 +139,13 @@ class Writer:
                         size,
                     )
                 )
-                finished = summary.outcome != "running"
                 changes.append(
                     Change(
                         run["run_id"],
                         head_of(run),
                         records[-1].position,
                         records,
-                        finished,
+                        summary.is_finished,
                         own=True,
                     )
                 )
