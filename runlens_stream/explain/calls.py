@@ -2,8 +2,10 @@
 
 An event joins the call of its parent. Without a usable parent it joins by `call_id` or name.
 Any `x.requested` or `x.started` opens a call, so nested agents and a user's own steps fold too.
+A piece of a model's text, such as an `llm.delta`, is no row and no step: nothing is kept of it.
 """
 
+import json
 from bisect import bisect_right, insort
 from datetime import datetime
 from itertools import islice
@@ -13,9 +15,11 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from runlens_stream._support.cache import LruCache
-from runlens_stream.explain.failures import REASON_KEYS, is_failure
-from runlens_stream.explain.metrics import Fields
-from runlens_stream.explain.usage import token_counts
+from runlens_stream.explain.failures import FAILED_CALL_TYPES, is_failure
+from runlens_stream.explain.metrics import DELTA, Fields
+from runlens_stream.explain.model_calls import NO_MODEL_CALL, ModelCall
+from runlens_stream.explain.reasons import HIDDEN, reason_of
+from runlens_stream.explain.usage import MODEL_ENDINGS, Usage
 
 Status = Literal["open", "succeeded", "failed", "blocked", "denied", "cancelled", "instant"]
 
@@ -33,6 +37,8 @@ _LISTED_STEPS = 50
 _TEXT_CHARACTERS = 300
 _DETAIL_CHARACTERS = 120
 _DETAIL_KEYS = 4
+_PIECES = (DELTA, "llm.content")  # of a model call's text
+_NO_ROW = -1  # the index of a piece that belongs to no call
 _NESTED_LEVELS = 16  # or a chain of parents would make every path as long as the run
 
 by_path = attrgetter("path")
@@ -50,7 +56,9 @@ class Span(BaseModel):
     span_id: str = Field(description="The id of its first event.")
     parent_span_id: str | None
     depth: int
-    kind: str = Field(description="`llm`, `tool`, `hook`, `recovery`, `agent`, ... or `event`.")
+    kind: str = Field(
+        description="`llm`, `tool`, `hook`, `recovery`, `agent`, `node`, ... or `event`."
+    )
     name: str | None
     call_id: str | None
     status: Status
@@ -63,6 +71,16 @@ class Span(BaseModel):
     error: str | None
     input_tokens: int | None
     output_tokens: int | None
+    cache_read_tokens: int | None
+    cache_write_tokens: int | None
+    reasoning_tokens: int | None
+    operation: str | None = Field(description="`embeddings` for a model, `guardrail` for a hook.")
+    cached: bool = Field(description="A framework's cache gave the answer.")
+    finish_reason: str | None
+    attempts: int | None = Field(description="HTTP tries.")
+    retried: list[str] = Field(description="What the earlier tries got, such as `429`.")
+    time_to_first_token_ms: float | None
+    writing: str | None = Field(description="`text` or `reasoning`, while an answer streams.")
     events: list[SpanEvent] = Field(description="At most 50.")
 
 
@@ -84,11 +102,28 @@ def _detail(value: object) -> str | None:
     return str(value)[:_DETAIL_CHARACTERS] if value else None
 
 
+def comparable_arguments(data: Fields) -> str | None:
+    """A text that is equal for equal arguments. Absent or hidden ones equal no others."""
+    arguments = data.get("arguments_digest") or data.get("arguments")
+    if arguments is None:
+        return None
+    text = json.dumps(arguments, sort_keys=True)
+    return None if HIDDEN.search(text) else text
+
+
+def _operation(kind: str, data: Fields) -> str | None:
+    if kind == "llm":
+        return text_of(data, ("operation",))
+    if kind == "hook" and data.get("kind") == "guardrail":
+        return "guardrail"
+    return None
+
+
 class Call:
     __slots__ = (
         *("arguments", "call_id", "depth", "duration_ms", "end_sequence", "ended_at", "error"),
         *("index", "kind", "name", "orphan", "parent", "span_id", "started_at", "status", "steps"),
-        *("children", "detail", "path", "tokens"),
+        *("children", "detail", "failures", "model", "operation", "path", "writing"),
     )
 
     def __init__(self, index: int, kind: str, event: Fields, parent: "Call | None") -> None:
@@ -114,7 +149,18 @@ class Call:
         self.ended_at: str | None = None
         self.duration_ms: float | None = None
         self.error: str | None = None
-        self.tokens: tuple[int | None, int | None] = (None, None)
+        self.failures = 0  # as the run's totals count them
+        self.operation: str | None = None
+        self.model = NO_MODEL_CALL
+        self.writing: str | None = None
+
+    @property
+    def usage(self) -> Usage:
+        return self.model.usage
+
+    @property
+    def tokens(self) -> tuple[int | None, int | None]:
+        return self.usage[:2]
 
     @property
     def start_sequence(self) -> int:
@@ -138,15 +184,19 @@ class Call:
             **{name: getattr(self, name) for name in _COPIED},
             parent_span_id=self.parent.span_id if self.parent else None,
             duration_ms=self.took_ms,
-            input_tokens=self.tokens[0],
-            output_tokens=self.tokens[1],
+            **self.usage._asdict(),
+            cached=self.model.is_cached,
+            finish_reason=self.model.finish_reason,
+            attempts=self.model.attempts,
+            retried=list(self.model.retried),
+            time_to_first_token_ms=self.model.first_token_ms,
             events=[SpanEvent(sequence=n, event_type=kind) for n, kind in self.steps],
         )
 
 
 _COPIED = (
     *("index", "span_id", "depth", "kind", "name", "call_id", "status", "orphan"),
-    *("start_sequence", "end_sequence", "started_at", "ended_at", "error"),
+    *("start_sequence", "end_sequence", "started_at", "ended_at", "error", "operation", "writing"),
 )
 
 
@@ -169,6 +219,8 @@ class CallMatcher:
         kind, _, action = event_type.rpartition(".")
         parent = self._by_event.get(event["parent_event_id"])
         call_id = text_of(data, ("call_id",))
+        if event_type in _PIECES:
+            return self._note_piece(event, self._find(kind, parent, call_id, data))
         call = None
         if kind == "permission":
             call = self._find("tool", parent, call_id, data)
@@ -177,16 +229,37 @@ class CallMatcher:
                 call = self._find(kind, parent, call_id, data, starting=action == "started")
             call = call or self._open(kind, event, parent, call_id, is_ending=action in _ENDINGS)
         if call is None:
-            call = self._new_call("event", event, parent)
-            call.status, call.duration_ms = "instant", event["duration_ms"]
-            call.name, call.error = text_of(data, _INSTANT_KEYS), text_of(data, REASON_KEYS)
-            call.detail = None if call.name else _detail(data)
+            call = self._instant(event, parent)
         elif action in _ENDINGS or action == "denied":
             self._close(call, _ENDINGS.get(action, "denied"), event)
         if len(call.steps) == _LISTED_STEPS:
             call.steps.pop()
         call.steps.append((event["sequence"], event_type))
         self._by_event[event["event_id"]] = call
+        return call
+
+    def _note_piece(self, event: Fields, call: Call | None) -> Call:
+        if call is None:
+            call = Call(_NO_ROW, "event", event, None)
+            call.status = "instant"
+            call.steps.append((event["sequence"], event["event_type"]))
+        elif call.status == "open" and event["event_type"] == DELTA:
+            call.writing = "reasoning" if event["data"].get("kind") == "reasoning" else "text"
+        return call
+
+    def _instant(self, event: Fields, parent: Call | None) -> Call:
+        data = event["data"]
+        call = self._new_call("event", event, parent)
+        call.status = "instant"
+        call.duration_ms = event["duration_ms"]
+        call.name = text_of(data, _INSTANT_KEYS)
+        call.error = reason_of(data)
+        if event["event_type"] == "agent.handoff":
+            call.name = call.name or text_of(data, ("to_agent",))
+            if source := text_of(data, ("from_agent",)):
+                call.detail = f"from {source}"
+        elif not call.name:
+            call.detail = _detail(data)
         return call
 
     def _find(
@@ -215,8 +288,9 @@ class CallMatcher:
         call = self._new_call(kind, event, parent)
         call.call_id, call.name = call_id, text_of(data, _NAME_KEYS)
         call.orphan |= is_ending
-        if (arguments := data.get("arguments_digest") or data.get("arguments")) is not None:
-            call.arguments = hash(repr(arguments))
+        if (arguments := comparable_arguments(data)) is not None:
+            call.arguments = hash(arguments)
+        call.operation = _operation(kind, data)
         call.detail = _detail(data.get("arguments"))
         self.open[call] = None
         siblings = self._joinable.setdefault(_key(call), {})
@@ -241,10 +315,15 @@ class CallMatcher:
             call.status = status
         call.end_sequence, call.ended_at = event["sequence"], event["timestamp"]
         call.duration_ms = event["duration_ms"]
-        if call.kind == "llm":
-            call.tokens, call.name = token_counts(data), call.name or text_of(data, ("model",))
+        call.failures += event["event_type"] in FAILED_CALL_TYPES
+        call.operation = call.operation or _operation(call.kind, data)
+        if event["event_type"] in MODEL_ENDINGS:
+            ended = ModelCall.ended_with(data)
+            call.model = ended._replace(usage=call.usage.plus(ended.usage))
+            call.name = call.name or text_of(data, ("model",))
+        call.writing = None
         if status != "succeeded":
-            call.error = call.error or text_of(data, REASON_KEYS)
+            call.error = call.error or reason_of(data)
 
 
 class CallTree(CallMatcher):
@@ -254,13 +333,13 @@ class CallTree(CallMatcher):
         super().__init__({})
         self.calls: list[Call] = []
         self.nested: list[Call] = []  # the same calls, each under its parent
-        self._by_sequence: list[Call] = []
+        self._by_sequence: list[Call | None] = []
 
     def add(self, event: Fields) -> Call:
         call = super().add(event)
         if call.index == len(self.calls):
             self._place(call)
-        self._by_sequence.append(call)
+        self._by_sequence.append(None if call.index == _NO_ROW else call)
         return call
 
     def _place(self, call: Call) -> None:
@@ -279,7 +358,8 @@ class CallTree(CallMatcher):
         """The call that holds the event. A whole run's sequences have no gap."""
         if not 1 <= sequence <= len(self._by_sequence):
             return len(self.calls)
-        return self._by_sequence[sequence - 1].index
+        call = self._by_sequence[sequence - 1]
+        return len(self.calls) if call is None else call.index
 
 
 def _key(call: Call) -> tuple[str, str | None]:

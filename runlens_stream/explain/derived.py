@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from runlens_stream._support.files import atomic_file, sync_folder
 from runlens_stream.events.entries import Record
 from runlens_stream.explain.documents import MANIFEST, VIEWS, Manifest
-from runlens_stream.explain.metrics import MetricsFold
+from runlens_stream.explain.metrics import DELTA, MetricsFold
 
 METRICS = "runtime/metrics.json"
 STAMP = "runtime/.derived.json"
@@ -77,6 +77,9 @@ class DerivedFiles:
 
     def add(self, records: Iterable[Record]) -> None:
         for record in records:
+            if record.event_type == DELTA:  # the answer that follows holds the same text
+                self._metrics.counts[DELTA] += 1
+                continue
             self._metrics.add(record.fields())
             for prefix, name in self._views.items():
                 if record.event_type.startswith(prefix):

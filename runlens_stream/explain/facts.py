@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from runlens_stream.events.catalog import RUN_ENDINGS
 from runlens_stream.explain.calls import Call, CallTree, text_of
 from runlens_stream.explain.failures import FAILURE_TYPES
-from runlens_stream.explain.metrics import Fields, MetricsFold
+from runlens_stream.explain.metrics import DELTA, Fields, MetricsFold
 from runlens_stream.explain.recoveries import Failure, Recoveries
 
 CITED = 20
@@ -33,6 +33,7 @@ class Facts:
     tools: Counter[str] = field(default_factory=Counter)
     artifacts: dict[str, Artifact] = field(default_factory=dict)
     failures: deque[Failure] = field(default_factory=lambda: deque(maxlen=CITED))
+    answers_without_usage: int = 0
     failure_count: int = 0
     recovered_count: int = 0
     progress: int = 0  # where the latest tool call that succeeded began
@@ -44,14 +45,17 @@ class Facts:
         event_type = event["event_type"]
         self.metrics.add(event)
         call = self.tree.add(event)
-        self.cited[event_type].append(event["sequence"])
         self.last = event
+        if event_type == DELTA:
+            return
+        self.cited[event_type].append(event["sequence"])
         if call.kind == "tool" and len(call.steps) == 1:
             self.tools[call.name or "an unnamed tool"] += 1
         for failure in self._recoveries.add(event, call):
             self.recovered_count += failure.is_counted
         if event_type == "llm.responded":
             self.latest[event_type] = event
+            self.answers_without_usage += call.usage.total_tokens is None
         elif event_type == "tool.completed":
             self.progress = max(self.progress, call.start_sequence)
         elif event_type in FAILURE_TYPES:

@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 Stage = Literal["skill", "model", "permission", "tool", "hook", "recovery", "validation", "unknown"]
 
-SUBJECT_KEYS = ("tool_name", "hook_name", "path", "skill_name")
+SUBJECT_KEYS = ("tool_name", "hook_name", "path", "skill_name", "agent_name", "name")
 REASON_KEYS = ("error_message", "reason", "error_code")
 
 # The `error_code` of a run that ended with its process, whatever it was doing.
@@ -23,6 +23,7 @@ class FailureType(NamedTuple):
 FAILURE_TYPES = {
     "llm.failed": FailureType("model", "A model call failed", is_failed_call=True),
     "tool.failed": FailureType("tool", "Tool {} failed", is_failed_call=True),
+    "retrieval.failed": FailureType("tool", "Retrieval {} failed", is_failed_call=True),
     "hook.failed": FailureType("hook", "Hook {} failed", is_failed_call=True),
     "hook.blocked": FailureType("hook", "Hook {} blocked the run"),
     "permission.denied": FailureType("permission", "Permission for {} was denied"),

@@ -78,8 +78,8 @@ def about_model(facts: Facts) -> Iterator[Finding]:
         yield finding(
             "The model loop ended: its last answer asked for no tool.", [last["sequence"]]
         )
-    if 0 < facts.metrics.calls_without_usage < answered:
-        unknown = count(facts.metrics.calls_without_usage, "answer")
+    if 0 < facts.answers_without_usage < answered:
+        unknown = count(facts.answers_without_usage, "answer")
         yield finding(
             f"The token totals are low: {unknown} lacked a count.", _cite(facts, "llm.responded")
         )

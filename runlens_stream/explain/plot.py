@@ -5,7 +5,7 @@ from pydantic import BaseModel, Field
 from runlens_stream.explain.calls import Call, CallTree
 
 _POINTS = 60
-_KINDS = ("llm", "tool", "hook")
+_KINDS = ("llm", "tool", "hook", "retrieval")
 
 
 class Point(BaseModel):
@@ -15,7 +15,7 @@ class Point(BaseModel):
     kind: str
     name: str | None
     duration_ms: float
-    failures: int = Field(description="In the whole group.")
+    failures: int = Field(description="Failed calls in the whole group.")
     tokens: int = Field(description="Input and output, from the run's start to the group's end.")
 
 
@@ -25,7 +25,7 @@ class Plot(BaseModel):
 
 
 def plot_calls(tree: CallTree) -> Plot:
-    """Covers the model, tool and hook calls that have ended, in order of start."""
+    """Covers the model, tool, hook and retrieval calls that have ended, in order of start."""
     calls = [call for call in tree.calls if call.kind in _KINDS and call.status != "open"]
     size = max(1, -(-len(calls) // _POINTS))
     points: list[Point] = []
@@ -41,6 +41,6 @@ def _point(group: list[Call], tokens_before: int) -> Point:
         kind=slowest.kind,
         name=slowest.name,
         duration_ms=slowest.took_ms or 0,
-        failures=sum(call.went_wrong for call in group),
-        tokens=tokens_before + sum(count or 0 for call in group for count in call.tokens),
+        failures=sum(call.failures for call in group),
+        tokens=tokens_before + sum(call.usage.spent for call in group),
     )
