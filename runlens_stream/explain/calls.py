@@ -5,11 +5,11 @@ Any `x.requested` or `x.started` opens a call, so nested agents and a user's own
 A piece of a model's text, such as an `llm.delta`, is no row and no step: nothing is kept of it.
 """
 
-import json
 from bisect import bisect_right, insort
 from datetime import datetime
 from itertools import islice
 from operator import attrgetter
+from pprint import saferepr
 from typing import Literal
 
 from pydantic import BaseModel, Field
@@ -107,7 +107,7 @@ def comparable_arguments(data: Fields) -> str | None:
     arguments = data.get("arguments_digest") or data.get("arguments")
     if arguments is None:
         return None
-    text = json.dumps(arguments, sort_keys=True)
+    text = saferepr(arguments)  # which sorts keys
     return None if HIDDEN.search(text) else text
 
 
