@@ -10,7 +10,7 @@ _FAMILIES: tuple[tuple[str, tuple[str, ...]], ...] = (
     ("run.state_changed", ("from_state", "to_state")),
     ("skill.match_evaluated skill.selected skill.loaded skill.activated", ()),
     ("skill.validation_failed prompt.assembled", ()),
-    ("llm.requested llm.delta llm.responded llm.failed", ()),
+    ("llm.requested llm.delta llm.content llm.responded llm.failed", ()),
     ("agent.started agent.completed agent.failed agent.handoff", ()),
     ("retrieval.started retrieval.completed retrieval.failed retrieval.cancelled", ()),
     ("node.started node.completed node.failed node.cancelled", ()),
@@ -21,6 +21,10 @@ _FAMILIES: tuple[tuple[str, tuple[str, ...]], ...] = (
     ("recovery.started recovery.completed recovery.failed", ()),
     ("artifact.created artifact.validated artifact.rejected", ("path",)),
 )
+
+DELTA = "llm.delta"
+# The keys of `data` that hold what was said and done, in an event of any type.
+CONTENT_KEYS = frozenset(("prompt", "response", "arguments", "result"))
 
 RUN_ENDINGS = ("run.completed", "run.failed", "run.cancelled")
 

@@ -10,14 +10,15 @@ from pydantic import ValidationError
 from pydantic_core import from_json
 
 from runlens_stream.errors import InvalidEventError
-from runlens_stream.events.catalog import CATALOG, REQUIRED_WHEN_READING
+from runlens_stream.events.catalog import CATALOG, CONTENT_KEYS, DELTA, REQUIRED_WHEN_READING
 from runlens_stream.events.limits import MAX_STORED_BYTES, Limits, too_large_to_store
 from runlens_stream.events.model import MAX_SEQUENCE, ObservabilityEvent
 from runlens_stream.events.sanitize import Sanitizer, sanitize_text
-from runlens_stream.events.shrink import shrink
+from runlens_stream.events.shrink import shorten_texts, shrink
 
 _FIELDS = frozenset(ObservabilityEvent.model_fields)
 _STORED_FIELDS = dict.fromkeys(("event_id", "run_id", "sequence", "timestamp", "event_type"))
+_DELTA_CONTENT_KEYS = ("text",)
 _SAFE_BYTES = MAX_STORED_BYTES - len(str(MAX_SEQUENCE))
 _validate = ObservabilityEvent.__pydantic_validator__.validate_python
 _encode = ObservabilityEvent.__pydantic_serializer__.to_json
@@ -115,7 +116,8 @@ def _finish(
     sanitizer = Sanitizer(run_dir, limits, workspace)
     data, source = given.get("data"), given.get("source")
     if type(data) is dict or isinstance(data, Mapping):
-        given["data"] = sanitizer.mapping(data)
+        is_delta = given.get("event_type") == DELTA
+        given["data"] = sanitizer.data(data, _DELTA_CONTENT_KEYS if is_delta else CONTENT_KEYS)
     elif data is None:
         given["data"] = {}
     if source is None or isinstance(source, str):
@@ -134,10 +136,11 @@ def _finish(
             raise InvalidEventError(f"data.{key} is required for {event_type}", field=f"data.{key}")
     encoded = _encode(event)
     if limits:
-        limits.check_size(len(encoded) + sanitizer.long_text_bytes)
+        limits.check_size(len(encoded) + sanitizer.cut_bytes)
     if len(encoded) > _SAFE_BYTES:
         # Measured as if the sequence were at its longest, so a stored event is never cut again.
         excess = len(encoded) - len(str(event.sequence)) - _SAFE_BYTES
+        excess = shorten_texts(event.data, excess)
         if excess > 0 and (limits or not may_shrink):
             raise too_large_to_store()
         shrink(event.data, shrink(event.model_extra, excess) if event.model_extra else excess)

@@ -12,6 +12,9 @@ MIB = 1024 * KIB
 # an event then fits the 1 MiB that common clients take, and the least `max_line_bytes`.
 MAX_STORED_BYTES = MIB - 512
 
+MAX_TEXT_CHARACTERS = 4 * KIB
+MAX_CONTENT_CHARACTERS = 256 * KIB  # of a text in a prompt, an answer, arguments or a result
+
 
 @dataclass(frozen=True, slots=True)
 class Limits:

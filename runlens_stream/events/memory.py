@@ -15,8 +15,7 @@ from pydantic_core import from_json
 
 from runlens_stream.errors import LimitExceededError
 from runlens_stream.events.codec import parse_json
-from runlens_stream.events.limits import KIB, MIB
-from runlens_stream.events.sanitizing.text import MAX_TEXT_CHARACTERS
+from runlens_stream.events.limits import KIB, MAX_CONTENT_CHARACTERS, MIB
 
 MEMORY_LIMIT = "max_request_memory"
 # No body of this size comes near the limit, so the usual request is spared all estimates.
@@ -146,7 +145,7 @@ def footprint(value: object) -> Footprint:
             if type(item) is str:
                 if len(item) > _LONG_TEXT_CHARACTERS:
                     work = max(work, _cleaning_size(item))
-                leaves += _STRING + min(len(item), MAX_TEXT_CHARACTERS)
+                leaves += _STRING + min(len(item), MAX_CONTENT_CHARACTERS)
                 if not (item.isascii() and item.isprintable()):
                     width = max(width, _width(item))
                     leaves += _encoding_growth(item)
@@ -165,8 +164,8 @@ def _width(text: str) -> int:
 
 def _encoding_growth(text: str) -> int:
     """How many more bytes than characters the JSON of a text has, once it is cut."""
-    if len(text) > MAX_TEXT_CHARACTERS:
-        half = MAX_TEXT_CHARACTERS // 2
+    if len(text) > MAX_CONTENT_CHARACTERS:
+        half = MAX_CONTENT_CHARACTERS // 2
         text = text[:half] + text[-half:]
     return len(json.dumps(text, ensure_ascii=False).encode(errors="replace")) - len(text)
 

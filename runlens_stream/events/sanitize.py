@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Iterable, Mapping, Sized
+from collections.abc import Collection, Iterable, Mapping, Sized
 from datetime import date, time
 from enum import Enum
 from functools import lru_cache
@@ -11,16 +11,22 @@ from typing import Any, NamedTuple, TypeVar
 
 from pydantic_core import to_json
 
-from runlens_stream.events.limits import MAX_STORED_BYTES, Limits
+from runlens_stream.events.catalog import CONTENT_KEYS
+from runlens_stream.events.limits import (
+    MAX_CONTENT_CHARACTERS,
+    MAX_STORED_BYTES,
+    MAX_TEXT_CHARACTERS,
+    Limits,
+)
 from runlens_stream.events.sanitizing import fields
 from runlens_stream.events.sanitizing.names import Name, Telling, read_name
 from runlens_stream.events.sanitizing.paths import own_folders
 from runlens_stream.events.sanitizing.routes import Expected
-from runlens_stream.events.sanitizing.text import MAX_TEXT_CHARACTERS, clean_text
-from runlens_stream.events.shrink import shrink
+from runlens_stream.events.sanitizing.text import clean_text
+from runlens_stream.events.shrink import shorten_texts, shrink
 
 # Raise it when any input gives another output: saved scans of others' logs are then made anew.
-SANITIZER_VERSION = 2
+SANITIZER_VERSION = 3
 
 _Container = TypeVar("_Container", bound=Sized)
 _Folder = str | os.PathLike[str] | None
@@ -28,6 +34,7 @@ _Folder = str | os.PathLike[str] | None
 _MAX_INTEGER_BITS = 13_000  # just under the 4,300 digits that JSON parsers take
 _CACHED_CHARACTERS = 48
 _COUNT_BOUND = 2**63
+_NUMPY_KINDS = {"b": bool, "i": int, "u": int, "f": float}
 _ANYTHING = Expected.ANYTHING
 _ROUTE_KEY = re.compile(r"(?:url|uri|route|endpoint|href)s?\Z", re.IGNORECASE)
 _FILE_KEY = re.compile(r"(?:file(?:_?path|_?name)?|dir|directory|folder|cwd)s?\Z", re.IGNORECASE)
@@ -41,8 +48,8 @@ def sanitize_event_data(
 
     Paths inside `run_dir` or `workspace` become relative. What JSON cannot carry becomes text.
     """
-    cleaned = Sanitizer(_absolute(run_dir), workspace=_absolute(workspace)).mapping(data)
-    shrink(cleaned, len(to_json(cleaned)) - MAX_STORED_BYTES)
+    cleaned = Sanitizer(_absolute(run_dir), workspace=_absolute(workspace)).data(data)
+    shrink(cleaned, shorten_texts(cleaned, len(to_json(cleaned)) - MAX_STORED_BYTES))
     return cleaned
 
 
@@ -101,10 +108,26 @@ def _as_text(value: object) -> str:
         return f"<{type(value).__name__}>"
 
 
+def _is_numpy_number(value: Any) -> bool:
+    """Its integers and booleans are no `int` or `bool`, and numpy need not be installed."""
+    if type(value).__module__ != "numpy" or getattr(value, "ndim", None) != 0:
+        return False
+    return value.dtype.kind in _NUMPY_KINDS
+
+
 class Sanitizer:
     """Cleans one event. With `limits`, input past them is refused instead of shortened."""
 
-    __slots__ = ("_folders", "_limits", "_max_depth", "_values", "long_text_bytes")
+    __slots__ = (
+        "_content_keys",
+        "_folders",
+        "_limits",
+        "_long_text_bytes",
+        "_max_characters",
+        "_max_depth",
+        "_values",
+        "cut_bytes",
+    )
 
     def __init__(
         self, run_dir: str | None, limits: Limits | None = None, workspace: str | None = None
@@ -113,7 +136,19 @@ class Sanitizer:
         self._limits = limits
         self._max_depth = limits.max_event_depth if limits else Limits.DEEPEST
         self._values = 0
-        self.long_text_bytes = 0
+        self._content_keys: Collection[str] = ()
+        self._max_characters = MAX_TEXT_CHARACTERS
+        self._long_text_bytes = 0
+        self.cut_bytes = 0  # which count towards the event's size, since they were sent
+
+    def data(
+        self, source: Mapping[Any, Any], content_keys: Collection[str] = CONTENT_KEYS
+    ) -> dict[str, Any]:
+        """An event's `data`. The texts under its `content_keys` may be longer than others."""
+        self._content_keys = content_keys
+        cleaned = self.mapping(source)
+        self._content_keys = ()
+        return cleaned
 
     def mapping(self, source: Mapping[Any, Any], parents: tuple[int, ...] = ()) -> dict[str, Any]:
         parents = (*parents, id(source))
@@ -124,7 +159,9 @@ class Sanitizer:
             is_short = type(name) is str and len(name) <= _CACHED_CHARACTERS
             key, kind = _classify_short(name) if is_short else None, type(value)
             if key is _ORDINARY and name not in cleaned:
-                if kind is not str:
+                if len(parents) == 1 and name in self._content_keys:
+                    cleaned[name] = self._content(value, parents)
+                elif kind is not str:
                     cleaned[name] = self.value(value, parents)
                 elif len(value) <= _CACHED_CHARACTERS and _is_clean(value):
                     cleaned[name] = value
@@ -138,6 +175,12 @@ class Sanitizer:
                 has_paired |= self._add_pair(cleaned, name, value, parents, source).is_paired
         if has_paired:
             fields.hide_paired(cleaned)
+        return cleaned
+
+    def _content(self, value: object, parents: tuple[int, ...]) -> Any:
+        self._max_characters = MAX_CONTENT_CHARACTERS
+        cleaned = self.value(value, parents)
+        self._max_characters = MAX_TEXT_CHARACTERS
         return cleaned
 
     def _add_pair(
@@ -168,11 +211,18 @@ class Sanitizer:
             if _is_clean(text):
                 return text
         elif len(text) > MAX_TEXT_CHARACTERS and self._limits:
-            self.long_text_bytes += len(text.encode(errors="replace")) - MAX_TEXT_CHARACTERS
-            self._limits.check_size(self.long_text_bytes)
-        return clean_text(text, self._folders, expected)
+            return self._long_text(text, expected, self._limits)
+        return clean_text(text, self._folders, expected, self._max_characters)
 
-    def value(self, value: object, parents: tuple[int, ...], expected: Expected = _ANYTHING) -> Any:
+    def _long_text(self, text: str, expected: Expected, limits: Limits) -> str:
+        size = len(text.encode(errors="replace"))
+        self._long_text_bytes += size
+        limits.check_size(self._long_text_bytes)  # before the work is done
+        cleaned = clean_text(text, self._folders, expected, self._max_characters)
+        self.cut_bytes += max(0, size - len(cleaned.encode()))
+        return cleaned
+
+    def value(self, value: Any, parents: tuple[int, ...], expected: Expected = _ANYTHING) -> Any:
         if type(value) is dict and len(parents) < self._max_depth and id(value) not in parents:
             return self.mapping(self._counted(value), parents)
         if type(value) is list and len(parents) < self._max_depth and id(value) not in parents:
@@ -188,6 +238,8 @@ class Sanitizer:
         if not isinstance(value, (dict, list, tuple, set, frozenset, Mapping)):
             if isinstance(value, Enum):
                 return self.value(value.value, parents, expected)
+            if _is_numpy_number(value):
+                return self.value(_NUMPY_KINDS[value.dtype.kind](value), parents)
             return self.text(_as_text(value), expected)
         if len(parents) >= self._max_depth or id(value) in parents:
             if self._limits:

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -17,8 +18,9 @@ def publish(**fields):
     return json.loads(draft_event({"event_type": "note"} | fields, "run", None, Limits()).line(7))
 
 
-def test_the_catalog_has_35_types():
-    assert len(CATALOG) == 48
+def test_the_docs_name_every_type_of_the_catalog():
+    docs = (Path(__file__).parents[2] / "docs" / "events.md").read_text()
+    assert [name for name in CATALOG if f"`{name}`" not in docs] == []
 
 
 def test_absent_fields_get_their_defaults_and_the_store_gives_the_sequence():
@@ -186,3 +188,17 @@ def test_a_filter_takes_types_and_prefixes_listed_or_comma_separated():
     assert TypeFilter.parse(None).matches("anything")
     with pytest.raises(InvalidRequestError):
         TypeFilter.parse("*.failed")
+
+
+@pytest.mark.parametrize(
+    ("patterns", "matched"),
+    [
+        ("!llm.delta", ["llm.failed", "tool.failed"]),
+        ("llm.*,!llm.delta", ["llm.failed"]),
+        ("*,!llm.*", ["tool.failed"]),
+        ("!*", []),
+    ],
+)
+def test_a_filter_may_leave_types_out(patterns, matched):
+    types = ["llm.delta", "llm.failed", "tool.failed"]
+    assert list(filter(TypeFilter.parse(patterns).matches, types)) == matched
