@@ -21,7 +21,7 @@ from runlens_stream.errors import NotFoundError
 from runlens_stream.events.entries import START, Position, Record
 from runlens_stream.jobs.leadership import lead
 from runlens_stream.jobs.repeats import CLOCK_SKEW_SECONDS, Repeats, forgetting
-from runlens_stream.stores.base import Change, StateChange, StateStore
+from runlens_stream.stores.base import Change, EventStore, StateChange, StateStore
 
 _NAMES = "consumers"
 _BEGINNINGS = "beginnings"
@@ -61,6 +61,15 @@ async def consumer_names(state: StateStore) -> list[str]:
 
 async def has_handled(state: StateStore, name: str, run_id: str, head: Position) -> bool:
     return _Offset.parse(await state.get(_offsets_space(name), run_id)).position == head
+
+
+async def unhandled_runs(store: EventStore, name: str) -> list[str]:
+    return runs_behind(await store.heads(), await _positions(store.state, name))
+
+
+async def _positions(state: StateStore, name: str) -> dict[str, Position]:
+    offsets = await state.items(_offsets_space(name))
+    return {run_id: _Offset.parse(text).position for run_id, text in offsets}
 
 
 async def forget_consumer(state: StateStore, name: str) -> None:
@@ -214,10 +223,7 @@ class Consumer:
     async def _survey(self) -> None:
         """Find the runs that changed while nobody led. `work` already handles those that change."""
         heads = await self._store.heads()
-        stored = {
-            run_id: _Offset.parse(text).position
-            for run_id, text in await self._state.items(self._space)
-        }
+        stored = await _positions(self._state, self.name)
         if self.is_first_start:
             stored |= await self._register(heads, stored)
         starts = heads | dict(self._first_heard.items())

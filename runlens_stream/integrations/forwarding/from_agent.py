@@ -12,7 +12,7 @@ from runlens_stream._support.threads import Workers
 from runlens_stream.bus.event_bus import EventBus
 from runlens_stream.integrations.forwarding.forwarder import OBSERVER, Forwarder
 from runlens_stream.integrations.forwarding.names import RECORDED_FOR
-from runlens_stream.jobs.consumer import has_handled
+from runlens_stream.jobs.consumer import RunFilter, has_handled, unhandled_runs
 from runlens_stream.settings.model import load_settings
 from runlens_stream.stores.base import Change, EventStore
 from runlens_stream.stores.local.layout import has_label
@@ -21,7 +21,7 @@ _POLL_SECONDS = 0.02
 
 
 async def forward_until(closing: asyncio.Event, bus: EventBus, url: str, seconds: float) -> None:
-    """Forward, and at the end give this agent's runs so many `seconds` to arrive."""
+    """Forward, and at the end give the runs for this server so many `seconds` to arrive."""
     store = bus.store
     thread = Workers("runlens-forward", limit=1)
     tasks = Tasks()
@@ -40,7 +40,7 @@ async def forward_until(closing: asyncio.Event, bus: EventBus, url: str, seconds
     try:
         await closing.wait()
         async with asyncio.timeout(seconds):
-            for run_id in own_runs:
+            for run_id in [*own_runs, *await _left_unsent(store, forwarder.name, is_wanted)]:
                 while not await _has_arrived(store, run_id, forwarder.name):  # noqa: ASYNC110
                     await asyncio.sleep(_POLL_SECONDS)
             await forwarder.confirm()
@@ -50,6 +50,11 @@ async def forward_until(closing: asyncio.Event, bus: EventBus, url: str, seconds
     finally:
         await tasks.cancel()
         thread.close()
+
+
+async def _left_unsent(store: EventStore, name: str, is_wanted: RunFilter) -> list[str]:
+    """The runs of earlier agents, which a short-lived one would otherwise never get to send."""
+    return [run_id for run_id in await unhandled_runs(store, name) if await is_wanted(run_id)]
 
 
 async def _has_arrived(store: EventStore, run_id: str, name: str) -> bool:
