@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from runlens_stream.events.model import ObservabilityEvent
     from runlens_stream.events.sanitize import sanitize_event_data
     from runlens_stream.explain.metrics import aggregate_metrics
+    from runlens_stream.integrations.recording.context import current_run_id
     from runlens_stream.integrations.recording.run import record
     from runlens_stream.integrations.watching.watch import watch
     from runlens_stream.settings.model import Settings
@@ -46,6 +47,7 @@ _HOMES = {
     "Settings": "settings.model",
     "aggregate_metrics": "explain.metrics",
     "create_app": "web.app",
+    "current_run_id": "integrations.recording.context",
     "record": "integrations.recording.run",
     "sanitize_event_data": "events.sanitize",
     "watch": "integrations.watching.watch",
@@ -71,6 +73,7 @@ __all__ = [
     "StoreUnavailableError",
     "aggregate_metrics",
     "create_app",
+    "current_run_id",
     "record",
     "sanitize_event_data",
     "watch",

@@ -1,22 +1,47 @@
 """What an agent does, in terms that every framework and wire format is translated to."""
 
 import asyncio
+import concurrent.futures
+import contextlib
 import hashlib
 import json
+import operator
 import os
 import random
 import time
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-Kind = Literal["agent", "llm", "tool", "chain", "other"]
+from runlens_stream.events.messages import Message, as_messages
+from runlens_stream.events.parts import parse_if_json as parse_if_json
+
+Kind = Literal[
+    "agent", "llm", "tool", "retrieval", "node", "guardrail", "handoff", "chain", "other"
+]
 """A chain is a run if nothing contains it, and otherwise as invisible as an `other`."""
 
 Calls = tuple[tuple[str, str], ...]
 """Tool calls, each as (tool name, call id)."""
 
-SHOWN: tuple[Kind, ...] = ("agent", "llm", "tool")
-CANCELLATIONS = (asyncio.CancelledError, KeyboardInterrupt)
+SHOWN: tuple[Kind, ...] = ("agent", "llm", "tool", "retrieval", "node", "guardrail", "handoff")
+CANCELLATIONS = (
+    asyncio.CancelledError,
+    concurrent.futures.CancelledError,
+    KeyboardInterrupt,
+    GeneratorExit,  # the reader of a stream has stopped
+)
+
+_FINISH_REASONS = {
+    word: reason
+    for reason, words in {
+        "stop": "stop end_turn stop_sequence completed",
+        "tool_calls": "tool_calls tool_call tool_use function_call",
+        "length": "length max_tokens max_output_tokens model_context_window_exceeded",
+        "content_filter": "content_filter refusal safety",
+    }.items()
+    for word in words.split()
+}
 
 _randomness = random.Random()  # noqa: S311 - ids, not secrets
 os.register_at_fork(after_in_child=_randomness.seed)
@@ -27,25 +52,39 @@ class StepError:
     code: str
     message: str | None = None
     retryable: bool = False
-    status: str = "failed"
+    status: str = "failed"  # or "cancelled"; for a guardrail also "blocked"
+
+    @property
+    def is_cancellation(self) -> bool:
+        return self.status == "cancelled"
 
     @staticmethod
     def of(error: BaseException | None) -> "StepError | None":
         """None for the exceptions by which code ends well."""
-        if error is None or isinstance(error, GeneratorExit):
+        if error is None:
             return None
         if isinstance(error, SystemExit) and not error.code:
             return None
-        try:
-            message = str(error)
-        except Exception:  # noqa: BLE001 - the agent's own __str__ failed
-            message = ""
+        while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+            error = error.exceptions[0]
         return StepError(
             type(error).__name__,
-            message or None,
+            _message(error) or None,
             retryable=isinstance(error, TimeoutError | ConnectionError),
             status="cancelled" if isinstance(error, CANCELLATIONS) else "failed",
         )
+
+
+def _message(error: BaseException) -> str:
+    if isinstance(error, BaseExceptionGroup):
+        return "; ".join(f"{type(each).__name__}: {_message(each)}" for each in error.exceptions)
+    # Frameworks cancel with a marker, which would read `<object object at 0x…>`.
+    if isinstance(error, CANCELLATIONS) and not all(isinstance(arg, str) for arg in error.args):
+        return ""
+    try:
+        return str(error)
+    except Exception:  # noqa: BLE001 - the agent's own __str__ failed
+        return ""
 
 
 def new_event_id() -> str:
@@ -55,7 +94,7 @@ def new_event_id() -> str:
 
 @dataclass(slots=True)
 class Step:
-    """One call of an agent, a model or a tool. Its `id` is that of its first event."""
+    """One call of an agent, a model, a tool or the like. Its `id` is that of its first event."""
 
     kind: Kind
     name: str | None = None
@@ -64,11 +103,22 @@ class Step:
     ended: float | None = None
     provider: str | None = None
     call_id: str | None = None
-    conversation_id: str | None = None
+    conversation_id: str | None = None  # by which a run that waited for approval goes on
+    session_id: str | None = None
+    user_id: str | None = None
+    tags: list[str] | None = None
+    metadata: dict[str, Any] | None = None
     digest: str | None = None
-    input: Any = None
+    input: Any = None  # a model's is a list of messages, and a handoff's the agent that it is from
     output: Any = None
     usage: dict[str, int] | None = None
+    cost_usd: float | None = None  # as the provider reports it
+    operation: Literal["embeddings"] | None = None
+    finish_reason: str | None = None
+    attempts: int | None = None
+    retried: list[str] | None = None  # what the attempts before the last one got
+    first_token_ms: float | None = None
+    is_cached: bool = False  # the framework answered, and no model
     failure: StepError | None = None
     approval: Literal["pending", "denied"] | None = None
     is_workflow: bool = False  # it reports no outcome of its own: that of its last agent counts
@@ -77,12 +127,28 @@ class Step:
     unanswered: Calls = ()  # left waiting for approval
     denials: Calls = ()  # refused, so they never ran
 
+    def label(
+        self,
+        *,
+        session_id: object = None,
+        user_id: object = None,
+        tags: Iterable[object] | None = None,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Say whose run this is, if it turns out to be one. Ids may be numbers or UUIDs."""
+        self.session_id = None if session_id is None else str(session_id)
+        self.user_id = None if user_id is None else str(user_id)
+        self.tags = [tags] if isinstance(tags, str) else [str(tag) for tag in tags or ()] or None
+        self.metadata = dict(metadata) if metadata else None
+
 
 def is_repeat(inner: Step, outer: Step) -> bool:
     """Whether two instrumentations, such as a framework's and its client's, saw one call."""
     if inner.kind != outer.kind:
         return False
-    return inner.kind == "llm" or (inner.call_id is not None and inner.call_id == outer.call_id)
+    if inner.kind == "llm":
+        return inner.operation == outer.operation
+    return inner.call_id is not None and inner.call_id == outer.call_id
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,6 +161,10 @@ class ContentPolicy:
     def keep(self, content: object) -> Any:
         # Parsed, so that the sanitizer sees its keys.
         return parse_if_json(content) if self.capture else None
+
+    def messages(self, content: object, role: str = "user") -> list[Message] | None:
+        """A prompt or an answer of any dialect."""
+        return as_messages(content, role) if self.capture and content is not None else None
 
     def take_arguments(self, step: Step, arguments: object) -> None:
         if arguments is not None:
@@ -112,16 +182,32 @@ class ContentPolicy:
 _canonical_json = json.JSONEncoder(sort_keys=True, default=repr).encode
 
 
-def parse_if_json(value: object) -> Any:
-    if isinstance(value, str) and value.startswith(("{", "[")):
-        try:
-            return json.loads(value)
-        except (ValueError, RecursionError):
-            pass
-    return value
+def usage_of(
+    input_tokens: Any,
+    output_tokens: Any,
+    *,
+    cache_read: Any = None,
+    cache_write: Any = None,
+    reasoning: Any = None,
+) -> dict[str, int] | None:
+    """Input includes the cached tokens, and output the reasoning. No count means unknown, not 0."""
+    counts = {
+        "input_tokens": input_tokens,
+        "output_tokens": output_tokens,
+        "cache_read_tokens": cache_read,
+        "cache_write_tokens": cache_write,
+        "reasoning_tokens": reasoning,
+    }
+    usage = {}
+    for name, count in counts.items():
+        if count is not None and not isinstance(count, bool):
+            with contextlib.suppress(TypeError):
+                usage[name] = operator.index(count)  # numpy's integers too
+    return usage or None
 
 
-def usage_of(input_tokens: object, output_tokens: object) -> dict[str, int] | None:
-    """A count that was not reported is left out, never zero."""
-    counts = {"input_tokens": input_tokens, "output_tokens": output_tokens}
-    return {name: count for name, count in counts.items() if type(count) is int} or None
+def finish_reason_of(word: object) -> str | None:
+    """Our word for why an answer ended, or else the provider's own."""
+    if not isinstance(word, str) or not word:
+        return None
+    return _FINISH_REASONS.get(word.lower().replace("-", "_"), word)

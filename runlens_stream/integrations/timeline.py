@@ -1,15 +1,14 @@
 """Turning the steps of one run into its events."""
 
-from collections import deque
 from dataclasses import replace
 from typing import Any
 
-from runlens_stream.explain.summary import WAITING
+from runlens_stream.explain.outcomes import WAITING
+from runlens_stream.integrations.history import History, spread
+from runlens_stream.integrations.offers import Offer, Offers
 from runlens_stream.integrations.steps import Step, StepError
 
 Event = dict[str, Any]
-
-_REMEMBERED_OFFERS = 256
 
 
 class Timeline:
@@ -19,7 +18,8 @@ class Timeline:
         self.source = source
         self.is_interrupted = self.is_paused = False
         self.output_tools: set[str] = set()
-        self._offers: deque[tuple[str, str]] = deque(maxlen=_REMEMBERED_OFFERS)
+        self._history = History()
+        self.offers = Offers()
         self._pending: dict[str, Step] = {}  # by call id
         self._resumable: dict[str, Step] = {}  # likewise, from before a pause
 
@@ -31,9 +31,15 @@ class Timeline:
         data = {"name": step.name, "conversation_id": step.conversation_id}
         if self.is_paused:
             self.is_paused = False
-            first = self._state_change(step, step.started, WAITING, "running")
+            first = self.go_on(step.id, step.started)
         else:
-            first = self._event(f"{step.id}.created", "run.created", step.started, data)
+            labels = {
+                "session_id": step.session_id,
+                "user_id": step.user_id,
+                "tags": step.tags or None,
+                "metadata": step.metadata or None,
+            }
+            first = self._event(f"{step.id}.created", "run.created", step.started, data | labels)
         return [first, self._event(f"{step.id}.run", "run.started", step.started, data)]
 
     def finish(self, step: Step) -> list[Event]:
@@ -42,73 +48,126 @@ class Timeline:
         if (self.is_waiting or step.approval == "pending") and not step.failure:
             self._resumable, self._pending = self._resumable | self._pending, {}
             self.is_paused, self.is_interrupted = True, False
-            return [*events, self._state_change(step, step.ended, "running", WAITING)]
+            return [*events, self.wait(step.id, step.ended)]
         if not step.failure:  # it went on without them, which is all that some frameworks show
             events += [
                 self._ruling(replace(tool, approval="denied", ended=step.ended))
                 for tool in self._resumable.values()
             ]
-        event_type = "run.failed" if step.failure else "run.completed"
+        events += self._abandon_offers(step)
+        event_type = "run.completed"
+        if step.failure:
+            event_type = "run.cancelled" if step.failure.is_cancellation else "run.failed"
         data = {"name": step.name, **_error_data(step.failure)}
         if step.kind == "agent":
             data["result"] = step.output
         return [*events, self._ending(f"{step.id}.finished", event_type, step, data, None)]
 
+    def wait(self, step_id: str, at: float | None) -> Event:
+        return self._state_change(step_id, at, "running", WAITING)
+
+    def go_on(self, step_id: str, at: float | None) -> Event:
+        return self._state_change(step_id, at, WAITING, "running")
+
     def open(self, step: Step, parent: str | None) -> list[Event]:
         """The first events of a step. `step.id` then names the one that others point to."""
         if step.kind == "tool":
             return self._open_tool(step, parent)
-        data: dict[str, Any]
-        if step.kind == "agent":
-            event_type, data = "agent.started", {"agent_name": step.name}
-        else:
-            event_type = "llm.requested"
-            data = {"provider": step.provider, "model": step.name, "prompt": step.input}
+        data = _naming(step)
+        if step.kind == "llm":
+            data |= self._history.prompt(step.id, step.input)
+            return spread(self._event(step.id, "llm.requested", step.started, data, parent))
+        event_type = "agent.handoff" if step.kind == "handoff" else f"{_family(step)}.started"
         return [self._event(step.id, event_type, step.started, data, parent)]
 
     def close(self, step: Step) -> list[Event]:
-        data: dict[str, Any] = _error_data(step.failure)
-        action = "failed" if step.failure else "completed"
-        if step.kind == "agent":
-            status = WAITING if self.is_waiting and not step.failure else None
-            data |= {"agent_name": step.name, "status": status, "result": step.output}
-        elif step.kind == "llm":
-            self._offers.extend(step.offers)
-            self.output_tools.update(step.output_tools)
-            action = "failed" if step.failure else "responded"
-            data |= {"provider": step.provider, "model": step.name, "usage": step.usage}
-            data["response"] = step.output
-        elif step.approval:
+        if step.kind == "handoff":
+            return []
+        if step.kind == "tool" and step.approval:
             return [self._ruling(step)]
-        else:
-            data |= _tool_data(step) | {"status": "succeeded", "result": step.output}
+        data = _naming(step) | _error_data(step.failure)
+        if step.kind == "llm":
+            data |= self._answer(step)
+        elif step.kind == "tool":
+            data |= {"status": "succeeded", "result": step.output}
             if step.failure:
                 data |= {"status": step.failure.status, "retryable": step.failure.retryable}
-        ending = self._ending(f"{step.id}.{action}", f"{step.kind}.{action}", step, data, step.id)
-        return [*self._denials(step), ending]
+        else:
+            is_paused = step.approval == "pending" or (step.kind == "agent" and self.is_waiting)
+            status = WAITING if is_paused and not step.failure else None
+            data |= {"status": status, "result": step.output}
+        action = _action(step)
+        event_type = f"{_family(step)}.{action}"
+        ending = self._ending(f"{step.id}.{action}", event_type, step, data, step.id)
+        return [*self._denials(step), *spread(ending)]
+
+    def _answer(self, step: Step) -> dict[str, Any]:
+        for name, call_id in step.offers:
+            self.offers.add(call_id, Offer(Step("tool", name, call_id=call_id), None))
+        self.output_tools.update(step.output_tools)
+        return {
+            "usage": step.usage,
+            "cost_usd": step.cost_usd,
+            "cached": step.is_cached or None,
+            "finish_reason": step.finish_reason,
+            "attempts": step.attempts,
+            "retried": step.retried or None,
+            "time_to_first_token_ms": step.first_token_ms,
+            **self._history.prompt(step.id, step.input),  # if it was not known at the start
+            **self._history.response(step.id, step.output, is_whole=not step.failure),
+        }
+
+    def late_prompt(self, step: Step) -> list[Event]:
+        """For a prompt that became known only after its call's first event."""
+        data = self._history.prompt(step.id, step.input)
+        if not data:
+            return []
+        return spread(self._event(f"{step.id}.prompt", "llm.content", step.started, data, step.id))
+
+    def offer(self, call_id: str, offer: Offer) -> list[Event]:
+        self.offers.add(call_id, offer)
+        return [self._request(offer.tool, offer.parent)] if offer.is_announced else []
+
+    def settle(self, offer: Offer) -> list[Event]:
+        """End an offer that has been taken, and that no tool was seen to run."""
+        events = [] if offer.is_announced else [self._request(offer.tool, offer.parent)]
+        return events + self.close(offer.tool)
+
+    def _abandon_offers(self, run: Step) -> list[Event]:
+        events = []
+        for offer in self.offers:
+            tool = offer.tool
+            if offer.is_announced and self.offers.take(tool.call_id or ""):
+                unanswered = StepError("no_result", "no result was sent", status="cancelled")
+                tool.failure = tool.failure or unanswered
+                tool.ended = run.ended
+                events += self.settle(offer)
+        return events
 
     def _open_tool(self, step: Step, parent: str | None) -> list[Event]:
-        step.call_id = call_id = step.call_id or self._take_offer(step.name) or step.id
-        own_id, data, events = step.id, _tool_data(step), []
-        if asked := self._take_request(call_id):
+        own_id = step.id
+        offer = self.offers.take_for(step)
+        step.call_id = step.call_id or (offer and offer.tool.call_id) or step.id
+        step.digest = step.digest or (offer.tool.digest if offer else None)
+        events = []
+        if asked := self._take_request(step.call_id):
             step.id = asked  # the call that waited for approval goes on: it is not a second one
+        elif offer and offer.is_announced:
+            step.id = offer.tool.id
         else:
-            details = {"arguments_digest": step.digest, "arguments": step.input}
-            events = [self._event(step.id, "tool.requested", step.started, data | details, parent)]
+            events.append(self._request(step, parent))
         if not step.approval:
+            data = _tool_data(step)
             started = self._event(f"{own_id}.started", "tool.started", step.started, data, step.id)
             events.append(started)
         return events
 
-    def _take_offer(self, tool_name: str | None) -> str | None:
-        """Some frameworks put a call's id only on the model's answer."""
-        for offer in tuple(self._offers):
-            if offer[0] == tool_name:
-                self._offers.remove(offer)
-                return offer[1]
-        return None
+    def _request(self, tool: Step, parent: str | None) -> Event:
+        data = _tool_data(tool) | {"arguments_digest": tool.digest, "arguments": tool.input}
+        return self._event(tool.id, "tool.requested", tool.started, data, parent)
 
     def _take_request(self, call_id: str) -> str | None:
+        self.offers.take(call_id)
         pending, resumable = self._pending.pop(call_id, None), self._resumable.pop(call_id, None)
         asked = pending or resumable
         return asked.id if asked else None
@@ -147,9 +206,9 @@ class Timeline:
             for index, (tool_name, call_id) in enumerate(step.denials)
         ]
 
-    def _state_change(self, step: Step, at: float | None, old: str, new: str) -> Event:
+    def _state_change(self, step_id: str, at: float | None, old: str, new: str) -> Event:
         data = {"from_state": old, "to_state": new}
-        return self._event(f"{step.id}.{new}", "run.state_changed", at, data)
+        return self._event(f"{step_id}.{new}", "run.state_changed", at, data)
 
     def _ending(
         self, event_id: str, event_type: str, step: Step, data: dict[str, Any], parent: str | None
@@ -175,6 +234,33 @@ class Timeline:
             "data": {key: value for key, value in data.items() if value is not None},
             "parent_event_id": parent,
         }
+
+
+def _family(step: Step) -> str:
+    return "hook" if step.kind == "guardrail" else step.kind
+
+
+def _action(step: Step) -> str:
+    """The second word of the event that ends a step."""
+    if step.failure is None:
+        return "responded" if step.kind == "llm" else "completed"
+    return step.failure.status
+
+
+def _naming(step: Step) -> dict[str, Any]:
+    """What the first and the last event of a step both say."""
+    match step.kind:
+        case "agent":
+            return {"agent_name": step.name}
+        case "llm":
+            return {"provider": step.provider, "model": step.name, "operation": step.operation}
+        case "tool":
+            return _tool_data(step)
+        case "guardrail":
+            return {"hook_name": step.name or "unknown", "kind": "guardrail"}
+        case "handoff":
+            return {"name": step.name, "from_agent": step.input, "to_agent": step.name}
+    return {"name": step.name}
 
 
 def _tool_data(step: Step) -> dict[str, Any]:

@@ -156,7 +156,7 @@ def test_a_run_does_not_end_with_a_process_that_only_adds_to_it(root):
 
 WATCHED = """
     import runlens_stream
-    from tests.integrations import frameworks
+    from tests.integrations.watching import frameworks
     runlens_stream.watch()
     async def weather(text: str):
         ready()

@@ -6,17 +6,34 @@ import re
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
-from contextvars import ContextVar
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from types import FrameType
+from typing import Any
 
 from runlens_stream.events.sanitize import sanitize_text
-from runlens_stream.integrations.recording.recorder import Recorder, Root
+from runlens_stream.integrations.offers import ToolResult
+from runlens_stream.integrations.recording.live_text import LiveText
+from runlens_stream.integrations.recording.recorder import Recorder
+from runlens_stream.integrations.recording.roots import Root
 from runlens_stream.integrations.recording.termination import sigterm, termination_error
-from runlens_stream.integrations.steps import SHOWN, Step, StepError, is_repeat
+from runlens_stream.integrations.steps import (
+    SHOWN,
+    ContentPolicy,
+    Step,
+    StepError,
+    is_repeat,
+    new_event_id,
+)
 from runlens_stream.integrations.timeline import Event, Timeline
 
-_current: ContextVar["LiveCall | None"] = ContextVar("runlens_call", default=None)
+RECORD_SOURCE = "agent"
+
 _serials = itertools.count()
+
+# Of a model call: what a framework's account keeps, and where the wire's knows better.
+_FRAMEWORKS_FIRST = ("name", "provider", "operation", "input")
+_WIRES_FIRST = ("output", "finish_reason", "attempts", "retried", "first_token_ms", "cost_usd")
 
 
 def new_run_id(name: str | None) -> str:
@@ -48,14 +65,27 @@ class LiveRun:
     def send(self, events: Sequence[Event]) -> None:
         self.recorder.send(self.run_id, events, self.workspace)
 
+    def wait(self) -> None:
+        """Say that it waits for a person, while its outermost call stays open."""
+        self.send([self.timeline.wait(new_event_id(), time.time())])
 
-def current_call() -> "LiveCall | None":
-    """The innermost call that this thread or task is in."""
-    call = _current.get()
-    # A call is never unset: frameworks often end one in another context than they began it in.
-    while call and call.is_closed:
-        call = call.outer
-    return call
+    def go_on(self) -> None:
+        self.send([self.timeline.go_on(new_event_id(), time.time())])
+
+    def note_results(self, results: Iterable[ToolResult], content: ContentPolicy) -> None:
+        """Record the tool calls that a model is told of, and that nothing else has reported."""
+        offers = self.timeline.offers
+        for result in results:
+            offer = offers.take(result.call_id)
+            if offer is None:
+                continue
+            tool = offer.tool
+            tool.failure = result.failure() or tool.failure
+            tool.output = content.keep(result.content)
+            tool.ended = time.time()
+            # A tool that ran under another name may have been this one.
+            if offer.is_announced or tool.failure or not offers.has_strangers:
+                self.send(self.timeline.settle(offer))
 
 
 class LiveCall:
@@ -76,16 +106,21 @@ class LiveCall:
         self.serial = next(_serials)
         self.outer: LiveCall | None = None
         self.refresh: Callable[[], Step] | None = None  # for what is set after the start
+        self.wire: Step | None = None  # a model call as its SDK sent and received it
+        self.generators: list[FrameType] = []
         self.run = run
         self.is_root = self.is_shown = self.is_closed = False
         self._begin_run = begin_run
         self._last_agent_failure: StepError | None = None
         self._error_at_start = id(sys.exception())  # one that is being cleaned up after
+        self._live_text: LiveText | None = None
+        self._text_source: tuple[str, bool] | None = None
         self._lock = threading.RLock()
 
-    def make_current(self) -> None:
-        self.outer = current_call()
-        _current.set(self)
+    def find_run(self) -> LiveRun | None:
+        """Its run, which begins now if it was about to."""
+        holder = self._holder()
+        return holder.run if holder else self.run
 
     @property
     def anchor(self) -> str | None:
@@ -100,6 +135,7 @@ class LiveCall:
                 return
             if refresh := self.refresh:
                 self.step = refresh()
+            self._take_from_wire()
             if self.step.kind != "other":
                 self._place()
 
@@ -109,23 +145,71 @@ class LiveCall:
             if self.refresh:
                 self.open()
 
+    def live_text(self, source: str, *, capture: bool) -> LiveText | None:
+        """Where `source` writes the answer as it comes. None if another source does so already.
+
+        One that has the text takes over from one that may only report progress.
+        """
+        if self._text_source == (source, capture):
+            return self._live_text
+        if self._text_source and (self._text_source[1] or not capture):
+            return None
+        self.open()
+        if self.is_closed or not (self.is_shown and self.run):
+            return None
+        if self._live_text:
+            self._live_text.close()
+        self._text_source = source, capture
+        self.step.first_token_ms = round((time.time() - self.step.started) * 1000, 3)
+        self._live_text = LiveText(
+            partial(_send_delta, self.run, self.step.id),
+            capture=capture,
+            workspace=self.run.workspace,
+            run_dir=os.path.join(os.path.realpath(self.run.recorder.root), self.run.run_id),
+        )
+        return self._live_text
+
     def close(self, final: Step | None = None) -> None:
         """`final` replaces what was known of the step, but for the ids already written."""
+        if self._live_text:
+            self._live_text.close()
         with self._lock:
             if self.is_closed:
                 return
             self.refresh = None
             if final and (self.is_root or self.is_shown):
                 final.kind, final.id = self.step.kind, self.step.id
-                final.call_id, final.usage = self.step.call_id, final.usage or self.step.usage
+                final.call_id = self.step.call_id
+                final.usage = final.usage or self.step.usage
+                final.first_token_ms = final.first_token_ms or self.step.first_token_ms
             self.step = step = final or self.step
             step.ended = step.ended or time.time()
+            self.open()
+            self._take_from_wire()
+            step = self.step
             if self._is_cut_by_sigterm():
                 step.failure = termination_error()
-            self.open()
+                if self.is_shown and not self.is_root:  # only the run has failed
+                    step.failure.status = "cancelled"
             self.is_closed = True
             self._write_ending()
-            step.input = step.output = None
+            step.input = step.output = self.wire = self._live_text = None
+
+    def _take_from_wire(self) -> None:
+        step, wire = self.step, self.wire
+        if wire is None:
+            return
+        for name in _FRAMEWORKS_FIRST:
+            setattr(step, name, getattr(step, name) or getattr(wire, name))
+        for name in _WIRES_FIRST:
+            setattr(step, name, getattr(wire, name) or getattr(step, name))
+        step.offers = ()
+        if self.source == RECORD_SOURCE:  # what its author hands over stands
+            step.usage = (wire.usage or {}) | (step.usage or {}) or None
+        else:  # a framework says 0 for what was not reported
+            step.usage = wire.usage or (step.usage if any((step.usage or {}).values()) else None)
+        if wire.failure and (step.failure is None or step.failure.code == "error"):
+            step.failure = wire.failure
 
     def _is_cut_by_sigterm(self) -> bool:
         error = sys.exception()
@@ -173,3 +257,10 @@ class LiveCall:
             if step.is_workflow:
                 step.failure = step.failure or self._last_agent_failure
             run.send(run.timeline.finish(step))
+
+
+def _send_delta(run: LiveRun, call_id: str, data: dict[str, Any]) -> None:
+    source = run.timeline.source
+    run.send(
+        [{"event_type": "llm.delta", "source": source, "data": data, "parent_event_id": call_id}]
+    )

@@ -12,23 +12,21 @@ Invariants:
 import os
 import threading
 from collections.abc import Sequence
-from functools import cache
 from multiprocessing.util import Finalize
 from pathlib import Path
 
 from runlens_stream._support.cache import LruCache
 from runlens_stream.bus.observer_errors import ObserverErrors
 from runlens_stream.events.model import ALL_RUNS, is_run_id
-from runlens_stream.explain.summary import WAITING
+from runlens_stream.explain.outcomes import WAITING
 from runlens_stream.integrations.forwarding.names import RECORDED_FOR, job_name
 from runlens_stream.integrations.recording.claims import Claims
 from runlens_stream.integrations.recording.outbox import STALL_SECONDS
+from runlens_stream.integrations.recording.roots import Root, resolve_root
 from runlens_stream.integrations.recording.termination import shielded, sigterm, termination_error
 from runlens_stream.integrations.recording.writer import OBSERVER, Writer, WriterThreads
 from runlens_stream.integrations.timeline import Event
 from runlens_stream.stores.local.spool import Entry, Kind, Spool
-
-Root = str | os.PathLike[str]
 
 
 class Recorder:
@@ -203,9 +201,16 @@ def _state(event: Event, key: str) -> object:
     return event["data"].get(key)
 
 
-_recorder = cache(Recorder)
+_recorders: dict[tuple[Path, str | None], Recorder] = {}
 
 
-def recorder_for(root: Root, url: str | None) -> Recorder:
-    """A relative `root` is fixed now, so that the agent may change directory later."""
-    return _recorder(Path(os.path.abspath(os.path.expanduser(root))), url)
+def recorder_for(root: Root | None, url: str | None) -> Recorder:
+    key = resolve_root(root), url
+    return _recorders.get(key) or _recorders.setdefault(key, Recorder(*key))
+
+
+def flush_recorders(root: Path) -> None:
+    """Wait until what this process has recorded under `root` is in the logs."""
+    for recorder in list(_recorders.values()):
+        if recorder.root.resolve() == root.resolve():
+            recorder.flush_own()

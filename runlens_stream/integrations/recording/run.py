@@ -2,35 +2,59 @@
 
 import asyncio
 import os
+import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Literal, Self, SupportsIndex
 
 from runlens_stream.bus.observer_errors import ObserverError
-from runlens_stream.integrations.recording.calls import LiveCall, LiveRun, current_call, new_run_id
-from runlens_stream.integrations.recording.recorder import Root, recorder_for
-from runlens_stream.integrations.steps import ContentPolicy, Step, StepError, new_event_id, usage_of
+from runlens_stream.events.messages import as_messages
+from runlens_stream.events.parts import parse_if_json
+from runlens_stream.integrations.recording import context
+from runlens_stream.integrations.recording.calls import RECORD_SOURCE as SOURCE
+from runlens_stream.integrations.recording.calls import LiveCall, LiveRun, new_run_id
+from runlens_stream.integrations.recording.recorder import recorder_for
+from runlens_stream.integrations.recording.roots import Root
+from runlens_stream.integrations.steps import (
+    ContentPolicy,
+    Step,
+    StepError,
+    finish_reason_of,
+    new_event_id,
+    usage_of,
+)
 
-SOURCE = "agent"
+Count = SupportsIndex | None
 
 
 def record(
     run_id: str | None = None,
     *,
-    root: Root = "runs",
+    root: Root | None = None,
     url: str | None = None,
     name: str | None = None,
     workspace: Root | None = None,
+    session_id: str | None = None,
+    user_id: str | None = None,
+    tags: Iterable[str] | None = None,
+    metadata: Mapping[str, Any] | None = None,
 ) -> "Run":
     """A run to enter with `with` or `async with`, written under `root`. No server is needed.
 
-    Without a `run_id`, one is made. With `url`, the run is also forwarded to that server. Paths
-    inside `workspace`, by default the working directory, are stored as relative ones. Nothing here
-    raises into the agent: failures are logged and kept in `observer_errors`.
+    Without a `run_id`, one is made. The default `root` is that of an active `watch()`, or else
+    `RUNLENS_ROOT` or `./runs`. With `url`, the run is also forwarded to that server. Paths inside
+    `workspace`, by default the working directory, are stored as relative ones. Nothing here raises
+    into the agent: failures are logged and kept in `observer_errors`.
     """
     run_id = new_run_id(name) if run_id is None else str(run_id)
-    return Run(LiveRun(recorder_for(root, url), run_id, SOURCE, workspace), name)
+    recorder = recorder_for(root, url)
+    step = Step("agent", name)
+    try:
+        step.label(session_id=session_id, user_id=user_id, tags=tags, metadata=metadata)
+    except Exception as error:  # noqa: BLE001 - never into the agent
+        recorder.report(error, run_id)
+    return Run(LiveRun(recorder, run_id, SOURCE, workspace), step)
 
 
 class Block:
@@ -47,7 +71,8 @@ class Block:
         # A copy, so that a block can be entered again, as in a retry loop.
         self._step = replace(self._plan, id=new_event_id(), started=time.time())
         self._call = self._make_call()
-        self._call.make_current()
+        context.make_current(self._call)
+        self._call.generators = context.hold_in_generators(self._call, sys._getframe(1))
         self._call.open()
         return self
 
@@ -56,6 +81,7 @@ class Block:
         if self._call and self._process == os.getpid():
             self._step.failure = StepError.of(error) or self._step.failure
             self._call.close()
+            context.release_generators(self._call.generators)
 
     async def __aenter__(self) -> Self:
         return self.__enter__()
@@ -72,16 +98,77 @@ class Block:
 
 
 class ModelCall(Block):
-    def usage(self, *, input_tokens: int | None = None, output_tokens: int | None = None) -> None:
-        """Report the call's tokens. A count that is not given stays unknown."""
-        self._step.usage = usage_of(input_tokens, output_tokens)
+    def __init__(self, run: LiveRun, step: Step) -> None:
+        super().__init__(run, step)
+        self._chunks: dict[str, list[str]] = {}
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        chunks, self._chunks = self._chunks, {}
+        parts = [{"type": key, "content": "".join(texts)} for key, texts in chunks.items()]
+        if parts and not self._step.output:
+            self._step.output = [{"role": "assistant", "parts": parts}]
+        super().__exit__(kind, error, traceback)
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.__exit__(kind, error, traceback)
+
+    def text(self, chunk: str | None) -> None:
+        """The next stretch of the answer, which is shown at once. None and "" are passed over."""
+        self._write("text", chunk)
+
+    def reasoning(self, chunk: str | None) -> None:
+        """Like `text`, for what the model thinks."""
+        self._write("reasoning", chunk)
+
+    def response(self, answer: object, *, finish_reason: str | None = None) -> None:
+        """The whole answer: a text, or a message in the form of any common SDK."""
+        self._step.output = as_messages(answer, "assistant")
+        self._step.finish_reason = finish_reason_of(finish_reason)
+
+    def usage(
+        self,
+        *,
+        input_tokens: Count = None,
+        output_tokens: Count = None,
+        cache_read_tokens: Count = None,
+        cache_write_tokens: Count = None,
+        reasoning_tokens: Count = None,
+    ) -> None:
+        """Report the call's tokens. A count that is not given stays unknown.
+
+        Input includes the cached tokens, and output the reasoning.
+        """
+        self._step.usage = usage_of(
+            input_tokens,
+            output_tokens,
+            cache_read=cache_read_tokens,
+            cache_write=cache_write_tokens,
+            reasoning=reasoning_tokens,
+        )
+
+    def _write(self, kind: Literal["text", "reasoning"], chunk: object) -> None:
+        if not isinstance(chunk, str):
+            if chunk is not None:
+                cause = f"a chunk of {kind} must be a str, not {type(chunk).__name__}"
+                self._run.recorder.report(cause, self._run.run_id)
+            return
+        if chunk and self._call:
+            self._chunks.setdefault(kind, []).append(chunk)
+            if live := self._call.live_text(SOURCE, capture=True):
+                live.add(kind, chunk)
+
+
+class ToolCall(Block):
+    def result(self, value: object) -> None:
+        """What the tool gave. It is stored."""
+        self._step.output = parse_if_json(value)
 
 
 class Run(Block):
     """Any thread, task or child process may use it. Leaving its block waits for the disk."""
 
-    def __init__(self, run: LiveRun, name: str | None) -> None:
-        super().__init__(run, Step("agent", name))
+    def __init__(self, run: LiveRun, step: Step) -> None:
+        super().__init__(run, step)
         self.run_id = run.run_id
         self._content = ContentPolicy(capture=True, key=run.recorder.digest_key)
 
@@ -111,18 +198,24 @@ class Run(Block):
         errors = tuple(self._run.recorder.errors)
         return [error for error in errors if error.run_id in (None, self.run_id)]
 
-    def llm(self, model: str | None = None, *, provider: str | None = None) -> ModelCall:
-        """A model call: `llm.requested`, then `llm.responded` or `llm.failed`."""
-        return ModelCall(self._run, Step("llm", model, provider=provider))
+    def llm(
+        self, model: str | None = None, *, provider: str | None = None, prompt: object = None
+    ) -> ModelCall:
+        """A model call: `llm.requested`, then `llm.responded` or `llm.failed`.
 
-    def tool(self, name: str, arguments: object = None, *, call_id: str | None = None) -> Block:
+        `prompt` is stored. It is a text, or messages in the form of any common SDK.
+        """
+        step = Step("llm", model, provider=provider, input=self._content.messages(prompt))
+        return ModelCall(self._run, step)
+
+    def tool(self, name: str, arguments: object = None, *, call_id: str | None = None) -> ToolCall:
         """A tool call: requested, started, then completed or failed. `arguments` are stored."""
         step = Step("tool", name, call_id=None if call_id is None else str(call_id))
         try:
             self._content.take_arguments(step, arguments)
         except Exception as error:  # noqa: BLE001 - never into the agent
             self._run.recorder.report(error, self.run_id)
-        return Block(self._run, step)
+        return ToolCall(self._run, step)
 
     def agent(self, name: str) -> Block:
         """A nested agent: `agent.started`, then `agent.completed` or `agent.failed`."""
@@ -178,7 +271,5 @@ def _join(run_id: str, options: dict[str, Any], content: ContentPolicy) -> Run:
 
 
 def _innermost(run: LiveRun) -> LiveCall | None:
-    call = current_call()
-    while call and (call.run is not run or call.is_closed):
-        call = call.outer
-    return call
+    calls = context.enclosing(context.current_call())
+    return next((call for call in calls if call.run is run), None)

@@ -39,7 +39,7 @@ class Listener(Protocol):
 
 
 def termination_error() -> StepError:
-    return StepError(TERMINATED, "the agent's process was stopped by SIGTERM", status="cancelled")
+    return StepError(TERMINATED, "the agent's process was stopped by SIGTERM")
 
 
 def shielded(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:

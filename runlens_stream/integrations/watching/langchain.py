@@ -73,7 +73,7 @@ class RunLensCallback(BaseCallbackHandler):
             if call := self._tracer.find(SOURCE, run_id):
                 call.step.usage = _usage(response) or call.step.usage
                 texts = [choice.text for choices in response.generations for choice in choices]
-                call.step.output = self._tracer.content.keep("\n".join(texts))
+                call.step.output = self._tracer.content.messages("\n".join(texts), "assistant")
             self._tracer.end(SOURCE, run_id)
 
     def on_tool_end(self, output: Any, *, run_id: UUID, **details: Any) -> None:
@@ -110,7 +110,10 @@ class RunLensCallback(BaseCallbackHandler):
     ) -> None:
         metadata = details.get("metadata") or {}
         step = Step("llm", metadata.get("ls_model_name") or (serialized or {}).get("name"))
-        step.provider, step.input = metadata.get("ls_provider"), self._tracer.content.keep(prompt)
+        step.provider, step.input = (
+            metadata.get("ls_provider"),
+            self._tracer.content.messages(prompt),
+        )
         self._start(run_id, details, step)
 
     def _start(self, run_id: UUID, details: dict[str, Any], step: Step) -> None:

@@ -24,7 +24,8 @@ from agents.tracing import (
 from agents.tracing.provider import DefaultTraceProvider
 
 from runlens_stream._support.cache import LruCache
-from runlens_stream.integrations.recording.calls import LiveCall, current_call
+from runlens_stream.integrations.recording.calls import LiveCall
+from runlens_stream.integrations.recording.context import current_call
 from runlens_stream.integrations.steps import Step, StepError, usage_of
 from runlens_stream.integrations.watching.tracer import Tracer
 
@@ -153,14 +154,14 @@ class RunLensTraceProcessor(TracingProcessor):
 
     def _describe_model(self, step: Step, data: GenerationSpanData | ResponseSpanData) -> None:
         content, usage = self._tracer.content, data.usage or {}
-        step.input = content.keep(data.input)
+        step.input = content.messages(data.input)
         if isinstance(data, GenerationSpanData):
-            step.name, step.output = data.model, content.keep(data.output)
+            step.name, step.output = data.model, content.messages(data.output, "assistant")
         else:
             step.provider = "openai"
             if data.response:
                 step.name = data.response.model
-                step.output = content.keep(data.response.output_text)
+                step.output = content.messages(data.response.output, "assistant")
         if usage.get("input_tokens") or usage.get("output_tokens"):
             step.usage = usage_of(usage.get("input_tokens"), usage.get("output_tokens"))
 

@@ -10,8 +10,10 @@ from queue import SimpleQueue
 
 from runlens_stream._support.cache import LruCache
 from runlens_stream._support.threads import start_daemon
-from runlens_stream.integrations.recording.calls import LiveCall, LiveRun, current_call, new_run_id
-from runlens_stream.integrations.recording.recorder import Recorder, Root
+from runlens_stream.integrations.recording.calls import LiveCall, LiveRun, new_run_id
+from runlens_stream.integrations.recording.context import current_call, enclosing, make_current
+from runlens_stream.integrations.recording.recorder import Recorder
+from runlens_stream.integrations.recording.roots import Root
 from runlens_stream.integrations.recording.termination import sigterm
 from runlens_stream.integrations.steps import ContentPolicy, Step, StepError
 
@@ -57,16 +59,21 @@ class Tracer:
         *,
         encloses: bool = True,
     ) -> LiveCall:
-        """Note a call, for the caller to open. It `encloses` what other frameworks do meanwhile."""
+        """Note a call, for the caller to open. It `encloses` what is done meanwhile.
+
+        Its parent is the call of `parent_key`, or else the one that this thread or task is in.
+        """
         parent, around = self.find(source, parent_key), current_call()
-        if around and around.source != source and not (parent and parent.serial > around.serial):
+        while around and around.source == source and around.step.kind == "llm":
+            around = next(enclosing(around.outer), None)  # a stream or a batch that is under way
+        if parent is None or (around and around.source != source and around.serial > parent.serial):
             parent = around
         if self.is_active:
             call = LiveCall(step, source, parent, begin_run=lambda step: self._run(source, step))
         else:
             call = LiveCall(step, source, None)
         if encloses:
-            call.make_current()
+            make_current(call)
         self._open[source, key] = call, id(sys.exception())
         return call
 

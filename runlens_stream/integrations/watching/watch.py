@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 
 from runlens_stream.bus.observer_errors import ObserverError
 from runlens_stream.errors import MissingExtraError
-from runlens_stream.integrations.recording.recorder import Root, recorder_for
+from runlens_stream.integrations.recording.recorder import recorder_for
+from runlens_stream.integrations.recording.roots import Root
 from runlens_stream.integrations.watching.tracer import Tracer
 
 if TYPE_CHECKING:

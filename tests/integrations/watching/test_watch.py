@@ -8,9 +8,15 @@ from opentelemetry import trace
 
 import runlens_stream
 from runlens_stream.explain.calls import CallTree
-from tests.integrations import frameworks
-from tests.integrations.frameworks import FRAMEWORKS, PROMPT, LangGraph, OpenAIAgents, PydanticAI
 from tests.integrations.support import counts, holds, of_type, run_python, runs_in, types
+from tests.integrations.watching import frameworks
+from tests.integrations.watching.frameworks import (
+    FRAMEWORKS,
+    PROMPT,
+    LangGraph,
+    OpenAIAgents,
+    PydanticAI,
+)
 from tests.support.servers import PROJECT
 from tests.support.waiting import eventually, soon
 
