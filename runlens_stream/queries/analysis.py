@@ -1,18 +1,14 @@
 """Metrics, calls, diagnosis and documents of stored runs, folded once and then kept up."""
 
-import asyncio
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
 from pydantic import BaseModel, Field
 
-from runlens_stream._support.cache import LruCache
 from runlens_stream._support.threads import Workers
-from runlens_stream.errors import NotFoundError, StaleCursorError
-from runlens_stream.events.entries import START, Entry, Position, Record
+from runlens_stream.errors import NotFoundError
 from runlens_stream.explain.calls import Span
 from runlens_stream.explain.derived import Stamp
 from runlens_stream.explain.diagnosis import Diagnosis, diagnose
@@ -21,16 +17,14 @@ from runlens_stream.explain.facts import Facts
 from runlens_stream.explain.metrics import Metrics
 from runlens_stream.explain.plot import Plot, plot_calls
 from runlens_stream.explain.waterfall import Selection, Waterfall, Window, waterfall
+from runlens_stream.queries.folds import Folds
 from runlens_stream.queries.pages import fill_page
 from runlens_stream.queries.runs import run_status
 from runlens_stream.stores.base import EventStore, RunInfo
 from runlens_stream.stores.local.layout import is_ours
-from runlens_stream.stores.reading import find_run, read_range
+from runlens_stream.stores.reading import find_run
 
 Answer = TypeVar("Answer")
-
-_KEPT_EVENTS = 500_000  # about 150 MiB; the run in use is kept whatever its size
-_KEPT_RUNS = 256
 
 
 class SpanPage(BaseModel):
@@ -43,19 +37,6 @@ class SpanPage(BaseModel):
     last_sequence: int = Field(description="The last event that these spans cover.")
 
 
-@dataclass
-class _Folded:
-    facts: Facts = field(default_factory=Facts)
-    position: Position = START
-    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
-
-    def add(self, entries: Sequence[Entry]) -> None:
-        for entry in entries:
-            if isinstance(entry, Record):
-                self.facts.add(entry.fields())
-        self.position = entries[-1].position
-
-
 class Analyst:
     """Every method raises RunNotFoundError, or RunCorruptError for a damaged run."""
 
@@ -63,7 +44,7 @@ class Analyst:
         self._store = store
         self._workers = workers
         self._stall_after = stall_after
-        self._folded = LruCache[str, _Folded](_KEPT_EVENTS)
+        self._folds = Folds(store, Facts)
 
     async def metrics(self, run_id: str) -> Metrics:
         def answer(run: RunInfo, facts: Facts) -> Metrics:
@@ -138,28 +119,10 @@ class Analyst:
         self, run_id: str, answer: Callable[[RunInfo, Facts], Answer], *, scans: bool = False
     ) -> Answer:
         """An answer that `scans` every call is made in a thread, so that streams do not wait."""
-        run = await find_run(self._store, run_id, whole=True)
-        folded = self._folded.get(run_id) or _Folded()
-        self._folded.put(run_id, folded, max(run.head.sequence, _KEPT_EVENTS // _KEPT_RUNS))
-        async with folded.lock:
-            try:
-                run = await self._fold(run_id, folded)
-            except StaleCursorError:
-                folded.facts = Facts()
-                folded.position = START
-                run = await self._fold(run_id, folded)
+        async with self._folds.current(run_id) as (run, facts):
             if scans:
-                return await self._workers.run(answer, run, folded.facts)
-            return answer(run, folded.facts)
-
-    async def _fold(self, run_id: str, folded: _Folded) -> RunInfo:
-        run = await find_run(self._store, run_id, whole=True)
-        # On the loop: a page folds in about a millisecond, and reading the next one yields.
-        async for entries in read_range(self._store, run_id, folded.position, run.head):
-            folded.add(entries)
-        if folded.position != run.head:
-            raise StaleCursorError
-        return run
+                return await self._workers.run(answer, run, facts)
+            return answer(run, facts)
 
 
 def _manifest(folder: Path, run: RunInfo, scope: Scope) -> tuple[Path, Manifest]:

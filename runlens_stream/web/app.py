@@ -16,6 +16,7 @@ from runlens_stream.errors import ConfigurationError, RunLensError
 from runlens_stream.settings.model import Settings, load_settings
 from runlens_stream.web import (
     alerts,
+    conversation,
     documents,
     events,
     explain,
@@ -39,6 +40,7 @@ ENDPOINTS: tuple[Endpoint, ...] = (
     *sse.ENDPOINTS,
     *runs.ENDPOINTS,
     *explain.ENDPOINTS,
+    *conversation.ENDPOINTS,
     *documents.ENDPOINTS,
     *intake.ENDPOINTS,
     *forwarding.ENDPOINTS,

@@ -14,6 +14,7 @@ from runlens_stream.integrations.server import Integrations
 from runlens_stream.jobs.indexing import Indexer
 from runlens_stream.jobs.retention import keep_retaining
 from runlens_stream.queries.analysis import Analyst
+from runlens_stream.queries.conversations import Conversations
 from runlens_stream.queries.search import Searcher
 from runlens_stream.settings.model import Settings
 from runlens_stream.settings.opening import open_search_index
@@ -37,6 +38,7 @@ class Context:
         self.credentials = Credentials(settings, self.store.state)
         self.workers = Workers("runlens-web", limit=4)
         self.analyst = Analyst(self.store, self.workers, settings.stall_after)
+        self.conversations = Conversations(bus.store)
         self._search_index = open_search_index(self.store)
         self._indexer = Indexer(self.store, self._search_index, bus.observer_errors)
         self.searcher = Searcher(self.store, self._search_index, self._indexer.catch_up_for)

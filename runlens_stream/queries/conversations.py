@@ -1,0 +1,251 @@
+"""Pages of a run's conversation. The fold says where each message is, and the log has its text."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from operator import itemgetter
+from typing import NamedTuple
+
+from pydantic import BaseModel, Field
+from pydantic_core import to_json
+
+from runlens_stream.errors import NotFoundError, StaleCursorError
+from runlens_stream.events.entries import Position, Record, records_in
+from runlens_stream.events.parts import Part
+from runlens_stream.explain.conversation import Conversation
+from runlens_stream.explain.conversation_views import (
+    AgentView,
+    CallView,
+    MessageView,
+    PlainMessage,
+    StoredMessages,
+    shortened,
+    view_agent,
+    view_call,
+)
+from runlens_stream.explain.prompts import Source, prompt_sources
+from runlens_stream.explain.transcript import Line
+from runlens_stream.queries.folds import Folds
+from runlens_stream.queries.pages import REPLY_BYTES
+from runlens_stream.stores.base import EventStore
+
+_LISTED_UNANSWERED = 1000
+
+
+class Place(NamedTuple):
+    """Where a page is. The first of these that is given decides."""
+
+    at_sequence: int | None = None
+    before: int | None = None
+    tail: bool = False
+    after_sequence: int | None = None
+    offset: int = 0
+
+
+class Unanswered(BaseModel):
+    """A model call that failed or was cancelled before it wrote anything."""
+
+    before_index: int = Field(description="The message that follows it.")
+    call: CallView
+    agent: AgentView | None
+
+
+class ConversationPage(BaseModel):
+    run_id: str
+    messages: list[MessageView]
+    writing: list[MessageView] = Field(description="The answers that are being written.")
+    unanswered: list[Unanswered]
+    offset: int = Field(description="The first message's index. Pass it as `before` to go back.")
+    next_offset: int
+    has_more: bool
+    total: int
+    focus: int | None = Field(description="The index of the message that `at_sequence` names.")
+    has_content: bool
+    last_sequence: int = Field(description="The last event that this covers.")
+    cursor: str = Field(description="A stream from here has the deltas that go on with `writing`.")
+
+
+class CallPage(BaseModel):
+    run_id: str
+    call: CallView
+    prompt: list[PlainMessage]
+    response: list[PlainMessage]
+    offset: int
+    next_offset: int
+    has_more: bool
+    total: int = Field(description="Messages in the whole prompt.")
+    missing: int = Field(description="Messages of this page whose event is not in the log.")
+
+
+class Conversations:
+    """Every method raises RunNotFoundError, or RunCorruptError for a damaged run."""
+
+    def __init__(self, store: EventStore) -> None:
+        self._store = store
+        self._folds = Folds(store, Conversation)
+
+    async def page(
+        self,
+        run_id: str,
+        place: Place,
+        limit: int,
+        max_characters: int | None = None,
+        *,
+        with_results: bool = False,
+    ) -> ConversationPage:
+        async with self._folds.current(run_id) as (run, conversation):
+            reader = _Reader(self._store, run_id, max_characters)
+            total = len(conversation.lines)
+            focus = None
+            if place.at_sequence is not None and total:
+                focus = conversation.index_of(place.at_sequence)
+            if place.after_sequence is not None:
+                place = place._replace(offset=conversation.index_from(place.after_sequence + 1))
+            anchor, indexes = _window(total, place, focus, limit)
+            views: dict[int, MessageView] = {}
+            for index in indexes:
+                views[index] = await reader.view(conversation, index, with_results=with_results)
+                if not reader.has_room_after(views[index]):
+                    break
+            await reader.check(run.head)
+            offset = min(views, default=anchor)
+            end = offset + len(views)
+            return ConversationPage(
+                run_id=run_id,
+                messages=[views[index] for index in range(offset, end)],
+                writing=conversation.view_writing(),
+                unanswered=_unanswered(conversation, offset, end + (end == total)),
+                offset=offset,
+                next_offset=end,
+                has_more=end < total,
+                total=total,
+                focus=focus,
+                has_content=conversation.has_content,
+                last_sequence=run.head.sequence,
+                cursor=str(run.head),
+            )
+
+    async def call(
+        self,
+        run_id: str,
+        sequence: int,
+        place: Place,
+        limit: int,
+        max_characters: int | None = None,
+    ) -> CallPage:
+        """Raises NotFoundError if the event is not a model call's."""
+        async with self._folds.current(run_id) as (run, conversation):
+            call = conversation.call_at(sequence)
+            if call is None or call.span_id not in conversation.exchanges:
+                raise NotFoundError("the run has no model call with an event of this sequence")
+            reader = _Reader(self._store, run_id, max_characters)
+            exchange = conversation.exchanges[call.span_id]
+            total = exchange.prompt_length
+            anchor, indexes = _window(total, place, None, limit)
+            first = min(indexes, default=anchor)
+            sources = prompt_sources(
+                conversation.exchanges, call.span_id, first, first + len(indexes)
+            )
+            found: dict[int, PlainMessage | None] = {}
+            for index in indexes:
+                source = sources[index - first]
+                message = found[index] = await reader.message(source) if source else None
+                if message and not reader.has_room_after(message):
+                    break
+            offset = min(found, default=anchor)
+            end = offset + len(found)
+            prompt = [message for index in range(offset, end) if (message := found[index])]
+            response = [await reader.message(source) for source in exchange.response]
+            if not response and (parts := conversation.written(call)):
+                response = [PlainMessage(role="assistant", parts=parts)]
+            await reader.check(run.head)
+            return CallPage(
+                run_id=run_id,
+                call=view_call(call),
+                prompt=prompt,
+                response=response,
+                offset=offset,
+                next_offset=end,
+                has_more=end < total,
+                total=total,
+                missing=end - offset - len(prompt),
+            )
+
+
+def _window(total: int, place: Place, focus: int | None, limit: int) -> tuple[int, Sequence[int]]:
+    """Where the page is held, and its indexes, nearest to that first: it may be full early."""
+    if focus is not None:
+        first = max(0, min(focus - limit // 2, total - limit))
+        indexes = range(first, min(first + limit, total))
+        return focus, sorted(indexes, key=lambda index: abs(index - focus))
+    if place.before is not None or place.tail:
+        end = total if place.before is None else min(place.before, total)
+        return end, range(max(0, end - limit), end)[::-1]
+    first = min(place.offset, total)
+    return first, range(first, min(first + limit, total))
+
+
+def _unanswered(conversation: Conversation, start: int, stop: int) -> list[Unanswered]:
+    calls = conversation.unanswered
+    first = bisect_left(calls, start, key=itemgetter(0))
+    end = bisect_left(calls, stop, key=itemgetter(0))
+    return [
+        Unanswered(before_index=index, call=view_call(origin.call), agent=view_agent(origin.agent))
+        for index, origin in calls[max(first, end - _LISTED_UNANSWERED) : end]
+        if origin.call
+    ]
+
+
+class _Reader:
+    """Reads the messages of one page from the log."""
+
+    def __init__(self, store: EventStore, run_id: str, max_characters: int | None) -> None:
+        self._store = store
+        self._run_id = run_id
+        self._max_characters = max_characters
+        self._stored = StoredMessages()
+        self._records: dict[int, Record] = {}  # of the last read
+        self._size = 0
+
+    async def view(
+        self, conversation: Conversation, index: int, *, with_results: bool
+    ) -> MessageView:
+        line = conversation.lines[index]
+        view = conversation.view(line)
+        if line.source:
+            view.parts = await self._parts(line, line.source)
+        else:
+            view.parts = shortened(view.parts, self._max_characters)
+        for tool in view.tools if with_results else ():
+            if tool.result_index not in (None, index):
+                result = conversation.lines[tool.result_index or 0]
+                if result.source:
+                    tool.result = (await self._parts(result, result.source))[0]
+        return view
+
+    async def message(self, source: Source) -> PlainMessage:
+        await self._load(source.sequence)
+        message = self._stored.message(source)
+        parts = shortened(message["parts"], self._max_characters)
+        return PlainMessage(role=message["role"], parts=parts)
+
+    def has_room_after(self, message: PlainMessage) -> bool:
+        self._size += len(to_json(message))
+        return self._size <= REPLY_BYTES
+
+    async def check(self, head: Position) -> None:
+        """Raise StaleCursorError if the log was replaced while it was read by sequence."""
+        await self._store.read(self._run_id, head)
+
+    async def _parts(self, line: Line, source: Source) -> list[Part]:
+        await self._load(source.sequence)
+        return shortened(self._stored.parts_of(line), self._max_characters)
+
+    async def _load(self, sequence: int) -> None:
+        if sequence in self._stored.events:
+            return
+        if sequence not in self._records:
+            page = await self._store.read(self._run_id, Position(sequence - 1))
+            self._records = {record.sequence: record for record in records_in(page.entries)}
+        if sequence not in self._records:
+            raise StaleCursorError
+        self._stored.events = {sequence: self._records[sequence].fields()}

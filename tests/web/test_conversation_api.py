@@ -1,0 +1,103 @@
+import pytest
+
+from tests.support import clients
+from tests.support.conversations import Agent, asks, delta, plain, result, said, tool_events
+from tests.support.events import send, step
+from tests.support.logs import log_path
+
+
+async def get(api, path="", **query):
+    answer = await api.get(f"/api/runs/run/conversation{path}", params=query)
+    assert answer.status_code == 200, answer.text
+    return answer.json()
+
+
+def chat(turns, size=0):
+    agent = Agent()
+    story = [said("system", "Be brief.")]
+    for turn in range(turns):
+        story.append(said("user", f"question {turn} " + "so " * size))
+        answer = said("assistant", f"answer {turn} " + "la " * size)
+        agent.turn(story, answer)
+        story.append(answer)
+    return agent.events, story
+
+
+async def test_pages_go_both_ways_and_to_an_event_s_call(any_api):
+    events, story = chat(10)
+    await send(any_api, events)
+    assert plain((await get(any_api))["messages"]) == story
+    for query, first, end in [
+        ({"offset": 4}, 4, 9),
+        ({"tail": True}, 16, 21),
+        ({"before": 3}, 0, 3),
+        ({"after_sequence": 2}, 3, 8),
+        ({"at_sequence": 9}, 8, 13),
+        ({"offset": 99}, 21, 21),
+    ]:
+        page = await get(any_api, limit=5, **query)
+        assert plain(page["messages"]) == story[first:end], query
+        assert (page["offset"], page["next_offset"], page["has_more"]) == (first, end, end < 21)
+    assert (await get(any_api, at_sequence=9))["focus"] == 10
+
+
+async def test_200_turns_make_a_small_log_and_the_last_call_was_sent_all(api, root):
+    events, story = chat(200, 340)
+    await send(api, events)
+    assert log_path(root).stat().st_size < 700_000
+    page = await get(api, "/call", sequence=399)
+    assert (page["prompt"], page["response"], page["missing"]) == (story[:-1], story[-1:], 0)
+    assert (await get(api, "/call", sequence=400, tail=True, limit=2))["prompt"] == story[-3:-1]
+    assert (await api.get("/api/runs/run/conversation/call?sequence=401")).status_code == 404
+
+
+async def test_an_answer_goes_on_in_mid_sentence_from_the_cursor(api, url):
+    agent = Agent()
+    call = agent.ask("Hello?")
+    await send(api, [*agent.events, delta(call, "Good "), delta(call, "mor")])
+    page = await get(api)
+    await send(api, [delta(call, "ning")])
+    async with clients.sse(url, cursor=page["cursor"]) as stream:
+        [event] = await stream.events(1)
+    [writing] = page["writing"]
+    assert event["parent_event_id"] == writing["call"]["event_id"]
+    assert writing["parts"][0]["content"] + event["data"]["text"] == "Good morning"
+    await send(api, [step("llm.cancelled", None, call)])
+    page = await get(api, offset=page["next_offset"])
+    assert page["writing"] == []
+    assert plain(page["messages"]) == [said("assistant", "Good morning")]
+    assert page["messages"][0]["status"] == "cancelled"
+    assert (await get(api, "/call", sequence=1))["response"] == [said("assistant", "Good morning")]
+
+
+@pytest.mark.parametrize("query", [{}, {"tail": True}])
+async def test_more_text_than_an_event_or_a_page_holds_loses_nothing(api, query):
+    texts = [f"{number} " + "word " * 50_000 for number in range(24)]
+    prompt = [said("user", *texts[:6]), *(said("user", text) for text in texts[6:18])]
+    agent = Agent()
+    agent.turn(prompt, said("assistant", *texts[18:]))
+    for event in agent.events:
+        await send(api, event)
+    pages = [await get(api, **query)]
+    while pages[-1]["has_more"]:
+        pages.append(await get(api, offset=pages[-1]["next_offset"]))
+    while pages[0]["offset"]:
+        pages.insert(0, await get(api, before=pages[0]["offset"]))
+    assert len(pages) == 2
+    messages = [message for page in pages for message in page["messages"]]
+    assert [part["content"] for message in messages for part in message["parts"]] == texts
+
+
+async def test_a_call_can_come_with_its_result_cut_short_and_a_silent_failure_in_place(api):
+    agent = Agent()
+    story = [said("user", "Go"), said("assistant", asks("a")), result("a", {"text": "x" * 100})]
+    agent.turn(story[:1], story[1])
+    agent.events += tool_events("a", result={"text": "x" * 100})
+    agent.events.append(step("llm.failed", None, agent.ask(story), error_message="500"))
+    await send(api, agent.events)
+    page = await get(api, with_results=True, max_characters=12)
+    shown = page["messages"][1]["tools"][0]["result"]
+    assert (shown["response"], shown["full_characters"]) == ('{"text":"xxx', 111)
+    [failed] = page["unanswered"]
+    assert (failed["before_index"], failed["call"]["error"]) == (3, "500")
+    assert (await get(api, limit=2))["unanswered"] == []
