@@ -78,6 +78,7 @@ def read_protobuf(body: bytes, budget: Budget | None = None) -> Iterator[Receive
                 _protobuf_attributes(span.attributes),
                 span.status.message if span.status.code in _ERROR_STATUSES else None,
                 [(event.name, _protobuf_attributes(event.attributes)) for event in span.events],
+                [event.time_unix_nano for event in span.events],
             )
             yield _received(span.trace_id.hex(), span.parent_span_id.hex(), span.flags, parts)
 
@@ -143,6 +144,10 @@ class _Named(TypedDict, total=False):
     attributes: _List[_Pair] | None
 
 
+class _Event(_Named, total=False):
+    timeUnixNano: _Unsigned | None
+
+
 class _Status(TypedDict, total=False):
     code: int | str | None
     message: str | None
@@ -156,7 +161,7 @@ class _Span(_Named, total=False):
     startTimeUnixNano: _Unsigned | None
     endTimeUnixNano: _Unsigned | None
     status: _Status | None
-    events: _List[_Named] | None
+    events: _List[_Event] | None
 
 
 class _Scope(TypedDict, total=False):
@@ -249,6 +254,7 @@ def _json_span(span: _Span, scope: str) -> Received:
             (event.get("name") or "", _json_attributes(event.get("attributes")))
             for event in span.get("events") or ()
         ],
+        [event.get("timeUnixNano") or 0 for event in span.get("events") or ()],
     )
     trace_id, parent_id = span.get("traceId") or "", span.get("parentSpanId") or ""
     return _received(trace_id.lower(), parent_id.lower(), span.get("flags") or 0, parts)

@@ -19,7 +19,7 @@ from runlens_stream._support.threads import Workers
 from runlens_stream.bus.event_bus import EventBus
 from runlens_stream.errors import RunLensError, StorageError, StoreUnavailableError
 from runlens_stream.events.codec import Draft
-from runlens_stream.events.sanitize import Sanitizer, sanitize_event_data
+from runlens_stream.events.sanitize import Sanitizer
 from runlens_stream.integrations.otlp.decoding import Received, Refusal
 from runlens_stream.integrations.otlp.traces import Assembly, Node, Trace
 from runlens_stream.integrations.spans import read_span
@@ -35,6 +35,16 @@ _POLL_SECONDS = 0.5  # for deadlines, and for what other servers took in
 # A sender of a few traces finds its runs published on return; a bulk sender is not held up.
 _FEW_TRACES = 8
 _PUBLISH_WAIT_SECONDS = 2
+
+_TEXTS = (
+    "name",
+    "provider",
+    "call_id",
+    "conversation_id",
+    "session_id",
+    "user_id",
+    "finish_reason",
+)
 
 _INBOX_ENTRY = TypeAdapter(tuple[Literal[1], list[Node]])
 _TRACE = TypeAdapter(Trace)
@@ -164,7 +174,7 @@ def _pack(
 
 
 def _sanitize(step: Step, sanitizer: Sanitizer) -> None:
-    for name in ("name", "provider", "call_id", "conversation_id"):
+    for name in _TEXTS:
         if text := getattr(step, name):
             setattr(step, name, sanitizer.text(text))
     if failure := step.failure:
@@ -175,9 +185,11 @@ def _sanitize(step: Step, sanitizer: Sanitizer) -> None:
         if pairs := getattr(step, name):
             setattr(step, name, tuple(tuple(map(sanitizer.text, pair)) for pair in pairs))
     if step.input is not None or step.output is not None:
-        step.input, step.output = sanitize_event_data(
-            {"in": step.input, "out": step.output}
-        ).values()
+        content = {"prompt": step.input, "response": step.output}
+        step.input, step.output = sanitizer.data(content).values()
+    if step.tags or step.metadata:
+        labels = {"tags": step.tags, "metadata": step.metadata}
+        step.tags, step.metadata = sanitizer.data(labels).values()
 
 
 def _assemble(arrived: dict[str, list[str]], stored: list[str | None]) -> list[StateChange]:

@@ -1,0 +1,1 @@
+"""The ways in which libraries describe an agent's work in spans. `spans.py` puts them together."""
