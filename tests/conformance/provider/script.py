@@ -50,6 +50,7 @@ class Served:
     streamed: bool
     turn: Turn
     call_ids: list[str]  # of the turn's tool calls
+    surcharge: int = 0
     usage: dict = field(default_factory=dict)  # only what was sent, in the names of our events
 
     @property
@@ -64,7 +65,7 @@ class Served:
     def price(self):
         """The usage of a whole answer. No two counts in a script are alike, so a mix-up shows."""
         return {
-            "input_tokens": 1000 + 101 * self.number,
+            "input_tokens": 1000 + 101 * self.number + self.surcharge,
             "output_tokens": 200 + 13 * self.number,
             "cache_read_tokens": 400 + 7 * self.number,
             "cache_write_tokens": 100 + 3 * self.number,
@@ -79,10 +80,11 @@ class Served:
 class Script:
     """Each request takes the next turn, and the last turn repeats."""
 
-    def __init__(self, name, url, turns):
+    def __init__(self, name, url, turns, surcharge):
         self.name = name
         self.url = url  # anthropic's base URL; openai's is this with /v1
         self.turns = list(turns)
+        self.surcharge = surcharge  # input tokens added to each answer, to tell scripts apart
         self.served = []
         self._lock = threading.Lock()
 
@@ -92,7 +94,12 @@ class Script:
             turn = self.turns[min(number, len(self.turns)) - 1]
             call_ids = [f"call_{self.name}_{number}_{n}" for n in range(len(turn.tool_calls))]
             served = Served(
-                id=f"{self.name}_{number}", number=number, turn=turn, call_ids=call_ids, **request
+                id=f"{self.name}_{number}",
+                number=number,
+                turn=turn,
+                call_ids=call_ids,
+                surcharge=self.surcharge,
+                **request,
             )
             self.served.append(served)
         return served

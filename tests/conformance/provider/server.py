@@ -47,10 +47,10 @@ class Provider(ThreadingHTTPServer):
         self.shutdown()
         self.server_close()
 
-    def script(self, turns, name=None):
+    def script(self, turns, name=None, surcharge=0):
         """Ids in the replies are made from the name, so equal names give equal replies."""
         name = name or f"s{next(self._numbers)}"
-        self.scripts[name] = Script(name, f"{self.url}/{name}", turns)
+        self.scripts[name] = Script(name, f"{self.url}/{name}", turns, surcharge)
         return self.scripts[name]
 
 

@@ -1,0 +1,55 @@
+"""Plays the scenarios on some stacks, and prints each difference."""
+
+import argparse
+import sys
+import textwrap
+
+from tests.conformance.environments import ALL_STACKS, TEST_STACKS
+from tests.conformance.runner import run_stack, serving_mcp
+from tests.conformance.scenarios import MODES, SCENARIOS
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(prog="python -m tests.conformance", description=__doc__)
+    parser.add_argument("stacks", nargs="*", metavar="STACK", help=f"of {', '.join(ALL_STACKS)}")
+    parser.add_argument("-s", "--scenario", action="append", choices=SCENARIOS)
+    parser.add_argument("-m", "--mode", action="append", choices=MODES)
+    parser.add_argument("-e", "--events", action="store_true", help="print what was recorded")
+    parser.add_argument("--patience", type=float, default=2, help="seconds to wait for a run's end")
+    arguments = parser.parse_args()
+    for stack in arguments.stacks:
+        if stack not in ALL_STACKS:
+            parser.error(f"there is no stack {stack!r}")
+    return arguments
+
+
+def print_result(result, with_events):
+    if with_events:
+        print(result.output)
+    for name, cell in result.cells.items():
+        verdict = "right" if cell.played else "not played"
+        if cell.faults:
+            verdict = "WRONG"
+        unknown = f" (unknowable: {', '.join(cell.unknown)})" if cell.unknown else ""
+        print(f"{result.title} {name}: {verdict}{unknown}")
+        for fault in cell.faults:
+            print(textwrap.indent(fault, "    "))
+        if with_events:
+            for mode, story in cell.stories.items():
+                print(textwrap.indent(f"--- {mode}\n{story}", "    "))
+    sys.stdout.flush()
+
+
+def main():
+    arguments = parse_arguments()
+    scenarios = arguments.scenario or list(SCENARIOS)
+    results = []
+    with serving_mcp() as mcp_url:
+        for stack in arguments.stacks or TEST_STACKS:
+            modes = arguments.mode or MODES
+            results.append(run_stack(stack, mcp_url, scenarios, modes, arguments.patience))
+            print_result(results[-1], arguments.events)
+    return any(cell.faults for result in results for cell in result.cells.values())
+
+
+sys.exit(main())

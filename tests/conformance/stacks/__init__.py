@@ -1,0 +1,23 @@
+"""A stack is a module here that holds an agent as its user would write it. It never names us.
+
+It is imported only in a worker process, which calls `watch()`. It has:
+
+    TITLE, PACKAGES       for the table: its name, and the packages whose versions are shown
+    run(case), arun(case)          any of these four. The first two return the answer,
+    stream(case), astream(case)    and the others are generators of its text
+    ask(case, question)   one sync model call outside any agent; returns the text
+    instrument(tracer_provider)    switches on the user's own instrumentor
+    ABSENT = {scenario: reason}    the framework has no such thing; also "scenario/mode"
+    UNKNOWABLE = {(scenario, aspect): reason}    it gives no way to know; "*" is any scenario
+
+case.py has what `case` offers, and judge.py the aspects. An UNKNOWABLE aspect is not compared, but
+a claim fails when it is never needed. Rarely, a stack also has:
+
+    adapt(turns)          returns the turns in the form that its agent needs of a model
+    OWN_TOOLS             names of the framework's own tools, which need not be recorded
+    connect(root, capture_content)    a context manager to take the place of `watch()`
+
+A stack with `<name>.txt` (pinned requirements) or `<name>.package.json` beside it gets an
+environment of its own, whose folder is $CONFORMANCE_ENVIRONMENT. It runs in `make frameworks`,
+and the others in `make test`. A module whose name starts with `_` is no stack.
+"""

@@ -1,0 +1,180 @@
+"""The process in which a stack runs: `python -m tests.conformance.worker JOB`, with JOB in JSON.
+
+It appends its reports, as JSON lines, to the file that the job names.
+"""
+
+import contextlib
+import faulthandler
+import gc
+import importlib
+import importlib.metadata
+import json
+import os
+import sys
+import time
+from pathlib import Path
+
+import runlens_stream
+from tests.conformance import judge
+from tests.conformance.play import play
+from tests.conformance.provider import Provider
+from tests.conformance.scenarios import SCENARIOS
+from tests.support.waiting import PATIENCE
+
+
+class Worker:
+    def __init__(self, job, provider, reports):
+        self.job = job
+        self.provider = provider
+        self.reports = reports
+        self.stack = importlib.import_module(f"tests.conformance.stacks.{job['stack']}")
+        self.root = None
+        self.seen = set()
+        gc.freeze()  # or each collection walks all that the frameworks have imported
+
+    def work(self):
+        self.report(title=self.stack.TITLE, versions=_versions(self.stack.PACKAGES))
+        scenarios = [SCENARIOS[name] for name in self.job["scenarios"]]
+        if self.job["is_instrumented"]:
+            self.play_instrumented([one for one in scenarios if one.is_instrumented])
+        else:
+            with self.watching("runs"):
+                self.play_all([one for one in scenarios if not one.is_instrumented])
+
+    def play_instrumented(self, scenarios):
+        from opentelemetry import trace
+        from opentelemetry.sdk.trace import TracerProvider
+        from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+        from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+
+        exporter = None
+        if hasattr(self.stack, "instrument"):
+            exporter = InMemorySpanExporter()
+            tracer_provider = TracerProvider()
+            tracer_provider.add_span_processor(SimpleSpanProcessor(exporter))
+            trace.set_tracer_provider(tracer_provider)
+            self.stack.instrument(tracer_provider)
+        with self.watching("runs"):
+            self.play_all(scenarios, exporter)
+
+    @contextlib.contextmanager
+    def watching(self, folder, capture_content=False):
+        self.root = Path(folder).absolute()
+        self.root.mkdir()
+        if hasattr(self.stack, "connect"):
+            with self.stack.connect(self.root, capture_content):
+                yield
+        else:
+            self.watch = runlens_stream.watch(self.root, capture_content=capture_content)
+            yield
+
+    def play_all(self, scenarios, exporter=None):
+        absent = getattr(self.stack, "ABSENT", {})
+        for scenario in scenarios:
+            modes = [mode for mode in scenario.modes if hasattr(self.stack, mode)]
+            if not modes:
+                kinds = " or ".join(f"`{mode}`" for mode in scenario.modes)
+                reason = absent.get(scenario.name, f"It has no {kinds} mode.")
+                self.report(scenario=scenario.name, mode=None, absent=reason)
+            for mode in modes:
+                if mode not in self.job["modes"]:
+                    continue
+                if reason := absent.get(f"{scenario.name}/{mode}", absent.get(scenario.name)):
+                    self.report(scenario=scenario.name, mode=mode, absent=reason)
+                    continue
+                faulthandler.dump_traceback_later(2 * PATIENCE + 60, exit=True)
+                self.play_one(scenario, mode, exporter)
+
+    def play_one(self, scenario, mode, exporter):
+        plays = play(
+            self.stack,
+            scenario,
+            mode,
+            self.provider,
+            mcp_url=self.job["mcp_url"],
+            read_statuses=lambda: [run.status for run in self.new_runs().values()],
+        )
+        deadline = time.monotonic() + self.job["patience"]
+        while True:  # a framework may end its run in a thread, after its caller has gone on
+            runs = self.new_runs()
+            differences, unknown = self.judge(plays, list(runs.values()))
+            has_ended = runs and all(run.status != "running" for run in runs.values())
+            is_settled = has_ended and plays[0].case.script.served
+            if not differences or is_settled or time.monotonic() > deadline:
+                break
+            time.sleep(0.05)
+        self.seen.update(runs)
+        if exporter is not None:
+            if not exporter.get_finished_spans():
+                differences.append(("play", "spans in the user's own exporter", "none"))
+            exporter.clear()
+        self.report(
+            scenario=scenario.name,
+            mode=mode,
+            differences=differences,
+            unknown=unknown,
+            story=_story(plays, runs),
+        )
+
+    def new_runs(self):
+        if hasattr(self, "watch"):
+            self.watch.flush()
+        names = {log.parts[-3] for log in self.root.glob("*/runtime/events.jsonl")} - self.seen
+        return {name: runlens_stream.read_run(name, self.root) for name in sorted(names)}
+
+    def judge(self, plays, runs):
+        """The differences, and the reasons for those that the stack calls unknowable."""
+        comparisons = [comparison for one in plays for comparison in judge.check_play(one)]
+        comparisons.append(("runs", len(plays), len(runs)))
+        own_tools = getattr(self.stack, "OWN_TOOLS", ())
+        # A later user's tokens cost more, and a run that split off has fewer.
+        runs = sorted(runs, key=lambda run: run.metrics["token_usage"]["input_tokens"] or 0)
+        for one, run in zip(reversed(plays), reversed(runs), strict=False):
+            comparisons += judge.compare(one, run, own_tools)
+
+        claims = getattr(self.stack, "UNKNOWABLE", {})
+        differences = []
+        unknown = {}
+        for aspect, expected, recorded in comparisons:
+            if expected == recorded:
+                continue
+            reason = claims.get((plays[0].case.scenario.name, aspect), claims.get(("*", aspect)))
+            if reason and aspect in judge.ASPECTS:
+                unknown[aspect] = reason
+            else:
+                differences.append((aspect, expected, recorded))
+        return differences, unknown
+
+    def report(self, **fields):
+        print(json.dumps(fields, default=repr), file=self.reports, flush=True)
+
+
+def _versions(packages):
+    modules = Path(os.environ["CONFORMANCE_ENVIRONMENT"], "node_modules")
+    if modules.exists():
+        manifests = {name: modules / name / "package.json" for name in packages}
+        return {name: json.loads(path.read_text())["version"] for name, path in manifests.items()}
+    return {name: importlib.metadata.version(name) for name in packages}
+
+
+def _story(plays, runs):
+    lines = []
+    for one in plays:
+        for served in one.case.script.served:
+            reply = f"{served.turn.status} {served.outcome} {served.call_ids} {served.usage}"
+            lines.append(f"provider: {served.api} {reply}")
+        lines.append(f"caller: got {one.error or repr(one.answer)}")
+    for name, run in runs.items():
+        lines.append(f"run {name}: {run.diagnosis['summary']}")
+        sequences = {event.event_id: event.sequence for event in run.events}
+        for event in run.events:
+            parent = sequences.get(event.parent_event_id, "-")
+            data = json.dumps(event.data, ensure_ascii=False)
+            lines.append(f"  {event.sequence:>3} in {parent:<3} {event.event_type} {data}")
+    return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    job = json.loads(sys.argv[1])
+    with Provider() as provider, open(job["reports"], "a") as reports:
+        Worker(job, provider, reports).work()
