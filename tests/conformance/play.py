@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import threading
+import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -24,6 +25,7 @@ class Play:
     answer: str | None = None
     error: str | None = None  # the type of the exception that reached the caller
     traceback: str = ""
+    seconds: float = 0
     statuses_at_pause: list[str] = field(default_factory=list)
 
 
@@ -56,6 +58,7 @@ def play(stack, scenario, mode, provider, *, mcp_url, read_statuses):
 def _perform(stack, one):
     agent = getattr(stack, one.mode)
     is_recorded = one.case.scenario.caller == "record"
+    started = time.monotonic()
     try:
         with runlens_stream.record() if is_recorded else contextlib.nullcontext():
             if one.mode in ASYNC:
@@ -65,6 +68,7 @@ def _perform(stack, one):
     except Exception as error:  # noqa: BLE001 - the judge decides whether it was due
         one.error = type(error).__name__
         one.traceback = traceback.format_exc()
+    one.seconds = time.monotonic() - started
 
 
 def _call(agent, one):

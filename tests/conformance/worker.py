@@ -163,7 +163,7 @@ def _story(plays, runs):
         for served in one.case.script.served:
             reply = f"{served.turn.status} {served.outcome} {served.call_ids} {served.usage}"
             lines.append(f"provider: {served.api} {reply}")
-        lines.append(f"caller: got {one.error or repr(one.answer)}")
+        lines.append(f"caller: got {one.error or repr(one.answer)} in {one.seconds:.2f} s")
     for name, run in runs.items():
         lines.append(f"run {name}: {run.diagnosis['summary']}")
         sequences = {event.event_id: event.sequence for event in run.events}

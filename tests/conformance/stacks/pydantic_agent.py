@@ -1,5 +1,6 @@
 """A pydantic-ai agent on Chat Completions."""
 
+import dataclasses
 import functools
 
 from openai import AsyncOpenAI
@@ -21,6 +22,11 @@ from tests.conformance.stacks import _clients, openai_chat
 TITLE = "pydantic-ai"
 PACKAGES = ("pydantic-ai-slim",)
 instrument = openai_chat.instrument
+
+
+def adapt(turns):
+    """`run_stream` takes the first text for the final answer, even if tool calls follow it."""
+    return [dataclasses.replace(turn, text="") if turn.tool_calls else turn for turn in turns]
 
 
 def make_model(case):
