@@ -6,6 +6,7 @@ A piece of a model's text, such as an `llm.delta`, is no row and no step: nothin
 """
 
 from bisect import bisect_right, insort
+from collections.abc import Iterator
 from datetime import datetime
 from itertools import islice
 from operator import attrgetter
@@ -144,7 +145,7 @@ class Call:
         self.steps: list[tuple[int, str]] = []
         self.name: str | None = None
         self.call_id: str | None = None
-        self.arguments: int | None = None  # a hash, to tell a corrected call from a repeated one
+        self.arguments: int | None = None  # a hash, by which a repeated call is known
         self.end_sequence: int | None = None
         self.ended_at: str | None = None
         self.duration_ms: float | None = None
@@ -165,6 +166,25 @@ class Call:
     @property
     def start_sequence(self) -> int:
         return self.steps[0][0]
+
+    @property
+    def title(self) -> str:
+        """Such as `tool read_file`."""
+        if self.kind == "recovery":
+            return "recovery"
+        if self.kind == "llm":
+            word = "embedding model" if self.operation == "embeddings" else "model"
+            return f"{word} {self.name}" if self.name else f"the {word}"
+        return f"{self.operation or self.kind} {self.name or '(unnamed)'}"
+
+    def ancestors(self) -> Iterator["Call"]:
+        """The nearest first."""
+        call = self.parent
+        for _ in range(_NESTED_LEVELS):
+            if call is None:
+                return
+            yield call
+            call = call.parent
 
     @property
     def went_wrong(self) -> bool:
@@ -290,6 +310,8 @@ class CallMatcher:
         call.orphan |= is_ending
         if (arguments := comparable_arguments(data)) is not None:
             call.arguments = hash(arguments)
+        elif data.get("arguments") is not None:
+            call.arguments = hash(call)  # hidden, so they equal no others
         call.operation = _operation(kind, data)
         call.detail = _detail(data.get("arguments"))
         self.open[call] = None

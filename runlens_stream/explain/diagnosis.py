@@ -1,39 +1,53 @@
-"""Why a run ended as it did, or what it is waiting on. Decided by rules alone."""
+"""Why a run ended as it did, or what it is waiting on. Decided by rules alone.
 
-from typing import NamedTuple
+Every sentence must be true of the events. Where they do not tell, it says so.
+"""
+
+from dataclasses import dataclass, field
 
 from pydantic import BaseModel, Field
 
 from runlens_stream._support.durations import format_duration
 from runlens_stream.explain import findings
 from runlens_stream.explain.calls import Call, seconds_between, text_of
+from runlens_stream.explain.causes import Cause, find_cause
 from runlens_stream.explain.facts import Facts
-from runlens_stream.explain.failures import (
-    PROCESS_GONE,
-    TERMINATED,
-    Stage,
-    because,
-    describe_failure,
+from runlens_stream.explain.failure_findings import (
+    about_attempts,
+    about_failures,
+    is_recovered,
+    later_success,
+    tally,
 )
-from runlens_stream.explain.findings import Finding, count, finding
-from runlens_stream.explain.metrics import Fields
-from runlens_stream.explain.recoveries import Failure
+from runlens_stream.explain.failures import PROCESS_GONE, TERMINATED, Stage, because
+from runlens_stream.explain.findings import Finding, finding
+from runlens_stream.explain.metrics import DELTA, Fields
+from runlens_stream.explain.model_facts import CUTS
+from runlens_stream.explain.model_findings import about_model
+from runlens_stream.explain.prose import NAMED, listing
+from runlens_stream.explain.reasons import reason_of
+from runlens_stream.explain.waits import (
+    awaits_ruling,
+    last_cancelled,
+    name_wait,
+    name_waits,
+    open_calls,
+    stage_of,
+)
 
 _PLACES: dict[Stage, str] = {
     "skill": "while loading a skill",
-    "model": "in the model loop, at the provider",
-    "permission": "in the model loop, on a permission ruling",
-    "tool": "in the model loop, at a tool",
+    "model": "at a model call",
+    "permission": "on a permission ruling",
+    "tool": "at a tool",
     "hook": "at a hook",
-    "recovery": "in the model loop, while recovering",
+    "recovery": "while recovering",
     "validation": "in final validation",
-    "unknown": "for a cause that its events do not show",
 }
-_CALL_STAGES: dict[str, Stage] = {
-    "llm": "model",
-    "tool": "tool",
-    "hook": "hook",
-    "recovery": "recovery",
+_CANCELLATIONS = {
+    "GeneratorExit": "its reader stopped before the end",
+    "KeyboardInterrupt": "it was interrupted, as by Ctrl-C",
+    "CancelledError": "the task that ran it was told to stop",
 }
 
 
@@ -52,33 +66,28 @@ class Diagnosis(BaseModel):
     waiting: Waiting | None = None
 
 
-class _Verdict(NamedTuple):
-    stage: Stage | None
+@dataclass
+class _Verdict:
     summary: str
-    lead: Finding | None = None
-    cause: Failure | None = None
+    stage: Stage | None = None
+    leads: list[Finding] = field(default_factory=list)
+    cause: Cause | None = None
     waiting: Waiting | None = None
 
 
 def diagnose(facts: Facts, run_id: str, status: str, silent_seconds: float) -> Diagnosis:
     """`silent_seconds` is the time since the log last grew; it matters only for a live run."""
-    if facts.last is None:
-        verdict = _Verdict(None, "The run has no events yet.")
-    elif facts.ending is None:
-        verdict = _while_live(facts, facts.last, status == "stalled", silent_seconds)
-    elif facts.ending["event_type"] == "run.failed":
-        verdict = _after_failure(facts, facts.ending)
-    elif facts.ending["event_type"] == "run.cancelled":
-        reason = text_of(facts.ending["data"], ("reason",))
-        verdict = _Verdict(None, f"The run was cancelled{because(reason)}.")
-    else:
-        verdict = _after_completion(facts)
+    verdict = _verdict(facts, status, max(0, silent_seconds))
+    cause = verdict.cause
     found = [
-        *([verdict.lead] if verdict.lead else []),
+        *verdict.leads,
         *findings.about_losses(facts),
-        *findings.about_model(facts),
+        *about_attempts(facts),
+        *about_model(facts),
         *findings.about_tools(facts),
-        *findings.about_failures(facts, verdict.cause),
+        *([] if cause and cause.is_loop else findings.about_repeats(facts)),
+        *findings.about_steps(facts),
+        *about_failures(facts, cause.failure if cause else None),
         *findings.about_recovery(facts),
         *findings.about_permissions(facts),
         *findings.about_progress(facts),
@@ -94,101 +103,139 @@ def diagnose(facts: Facts, run_id: str, status: str, silent_seconds: float) -> D
     )
 
 
-def _innermost_open(facts: Facts) -> tuple[Call, Stage, str] | None:
-    call = next(reversed(facts.tree.open), None)
-    if call is None:
-        return None
-    name = call.name or "(unnamed)"
-    if call.kind == "tool" and call.steps[-1][1] == "permission.evaluated":
-        return call, "permission", f"a permission ruling for {name}"
-    if call.kind == "llm":
-        return call, "model", f"model {call.name}" if call.name else "the model"
-    what = "recovery" if call.kind == "recovery" else f"{call.kind} {name}"
-    return call, _CALL_STAGES.get(call.kind, "unknown"), what
+def _verdict(facts: Facts, status: str, silent_seconds: float) -> _Verdict:
+    last = facts.last
+    ending = facts.ending
+    if last is None:
+        return _Verdict("The run has no events yet.")
+    if ending is None and status == "waiting":
+        return _while_paused(facts, last, silent_seconds)
+    if ending is None:
+        return _while_live(facts, last, silent_seconds, is_stalled=status == "stalled")
+    if ending["event_type"] == "run.completed":
+        return _after_completion(facts)
+    if ending["event_type"] == "run.cancelled":
+        return _after_cancellation(facts, ending)
+    if ending["data"].get("error_code") in (PROCESS_GONE, TERMINATED):
+        return _after_death(facts, ending)
+    return _after_failure(facts, ending)
 
 
-def _while_live(facts: Facts, last: Fields, stalled: bool, silent_seconds: float) -> _Verdict:
-    stage: Stage = "validation" if facts.validating_since else "unknown"
-    what, sequence, seconds = f"whatever follows {last['event_type']}", last["sequence"], 0.0
-    if innermost := _innermost_open(facts):
-        call, stage, what = innermost
-        sequence, seconds = (
-            call.start_sequence,
-            max(0, seconds_between(call.started_at, last["timestamp"])),
-        )
+def _age(started_at: str, last: Fields, silent_seconds: float) -> float:
+    """By the run's own clock up to its last event, and by ours since."""
+    return round(max(0, seconds_between(started_at, last["timestamp"])) + silent_seconds, 1)
+
+
+def _while_paused(facts: Facts, last: Fields, silent_seconds: float) -> _Verdict:
+    pause = facts.state_change or last
+    asking = [call for call in open_calls(facts) if awaits_ruling(call)]
+    titles = list(dict.fromkeys(call.title for call in asking))
     waiting = Waiting(
-        on=what, sequence=sequence, seconds=round(seconds + max(0, silent_seconds), 1)
+        on=f"approval of {listing(titles)}" if asking else "a person",
+        sequence=pause["sequence"],
+        seconds=_age(pause["timestamp"], last, silent_seconds),
     )
-    text = f"has been waiting on {what} for {format_duration(waiting.seconds)}."
-    summary = f"The run is stalled: it {text}" if stalled else f"The run is under way and {text}"
-    lead = finding(f"It is waiting on {what}.", [sequence], "waiting")
-    return _Verdict(stage if stalled else None, summary, lead, waiting=waiting)
+    what = f" to approve {listing(titles)}" if asking else ""
+    sequences = [pause["sequence"], *(call.start_sequence for call in asking)]
+    lead = finding(f"It is waiting on {waiting.on}.", sequences, "waiting")
+    summary = f"The run has been waiting {format_duration(waiting.seconds)} for a person{what}."
+    return _Verdict(summary, leads=[lead], waiting=waiting)
+
+
+def _while_live(facts: Facts, last: Fields, silent_seconds: float, *, is_stalled: bool) -> _Verdict:
+    calls = open_calls(facts)
+    stage: Stage = "validation" if facts.attempt.validating_since else "unknown"
+    if calls:
+        stage = stage_of(calls[-1])
+        seconds = _age(calls[-1].started_at, last, silent_seconds)
+        waiting = Waiting(on=name_waits(calls), sequence=calls[-1].start_sequence, seconds=seconds)
+        leads = [_about_wait(c, last, silent_seconds, is_stalled=is_stalled) for c in calls[:NAMED]]
+    else:
+        what = "a model's text" if last["event_type"] == DELTA else last["event_type"]
+        seconds = round(silent_seconds, 1)
+        waiting = Waiting(on=f"whatever follows {what}", sequence=last["sequence"], seconds=seconds)
+        leads = [
+            finding(f"No call is open. The last event is {what}.", [waiting.sequence], "waiting")
+        ]
+    text = f"has been waiting on {waiting.on} for {format_duration(waiting.seconds)}"
+    if is_stalled:
+        return _Verdict(f"The run is stalled: it {text}.", stage, leads, waiting=waiting)
+    summary = f"The run is under way and {text}."
+    if len(calls) == 1 and calls[0].writing:
+        summary = f"The run is under way, and {calls[0].title} is {_activity(calls[0])}."
+    return _Verdict(summary, leads=leads, waiting=waiting)
+
+
+def _activity(call: Call) -> str:
+    return "reasoning" if call.writing == "reasoning" else "writing its answer"
+
+
+def _about_wait(call: Call, last: Fields, silent_seconds: float, *, is_stalled: bool) -> Finding:
+    age = format_duration(_age(call.started_at, last, silent_seconds))
+    text = f"It is waiting on {name_wait(call)}, called {age} ago"
+    if call.writing:
+        text += f", which {'fell silent while' if is_stalled else 'is'} {_activity(call)}"
+    return finding(f"{text}.", [call.start_sequence], "waiting")
 
 
 def _after_death(facts: Facts, ending: Fields) -> _Verdict:
     """Neither an open call nor an earlier failure is to blame."""
-    said = because(text_of(ending["data"], ("error_message", "error_code")))
+    said = because(reason_of(ending["data"]))
     text = f"The cause{said}."
-    sequences = [ending["sequence"]]
-    if innermost := _innermost_open(facts):
-        call, _, what = innermost
-        text += f" It was waiting on {what}."
-        sequences.insert(0, call.start_sequence)
-    return _Verdict("unknown", f"The run failed{said}.", finding(text, sequences, "cause"))
+    if calls := open_calls(facts):
+        text += f" It was waiting on {name_waits(calls)}."
+    sequences = [*(call.start_sequence for call in calls), ending["sequence"]]
+    return _Verdict(f"The run failed{said}.", "unknown", [finding(text, sequences, "cause")])
 
 
 def _after_failure(facts: Facts, ending: Fields) -> _Verdict:
-    if ending["data"].get("error_code") in (PROCESS_GONE, TERMINATED):
-        return _after_death(facts, ending)
-    # What the agent got past, by a retry or by other work, did not end the run.
-    since = max(facts.progress, facts.validating_since or 0)
-    suspects = (
-        failure
-        for failure in reversed(facts.failures)
-        if not failure.recovered_by
-        and failure.sequence < ending["sequence"]
-        and (failure.sequence > since or failure.stage == "validation")
-    )
-    cause = next(suspects, None)
-    innermost = _innermost_open(facts)
-    said = text_of(ending["data"], ("error_message", "error", "reason"))
-    stage: Stage
-    if (
-        innermost
-        and innermost[1] != "unknown"
-        and innermost[0].start_sequence > max(since, cause.sequence if cause else 0)
-    ):
-        (call, stage, what), cause = innermost, None
-        text, sequence = f"It ended while waiting on {what}", call.start_sequence
-    elif cause:
-        stage, text, sequence = (
-            cause.stage,
-            describe_failure(cause.event_type, cause.subject, cause.reason),
-            cause.sequence,
-        )
-    elif facts.validating_since:
-        stage, text, sequence = "validation", "It failed while validating", facts.validating_since
+    cause = find_cause(facts, ending)
+    said = reason_of(ending["data"])
+    if said is None and cause.failure:
+        said = cause.failure.reason
+    place = cause.place or _PLACES.get(cause.stage)
+    if place is None:
+        where = "" if said else " for a cause that its events do not show"
     else:
-        stage, text, sequence = "unknown", "No unrecovered failure came just before the end", 0
-    summary = (
-        f"The run failed {_PLACES[stage]}{because(said or (cause.reason if cause else None))}."
-    )
-    if stage == "unknown" and said:
-        summary = f"The run failed{because(said)}."
-    prefix = "" if stage == "unknown" else "The cause: "
-    return _Verdict(
-        stage, summary, finding(f"{prefix}{text}.", [sequence, ending["sequence"]], "cause"), cause
-    )
+        where = f", probably {place}" if cause.is_likely else f" {place}"
+    leads = [finding(cause.text, [*cause.sequences, ending["sequence"]], "cause")]
+    cancelled = [call for call in last_cancelled(facts) if call.end_sequence not in cause.sequences]
+    if cancelled := [call for call in cancelled if call.status == "cancelled"]:
+        text = f"Cancelled before the end, which is no failure: {name_waits(cancelled)}."
+        leads.append(finding(text, [call.end_sequence for call in cancelled]))
+    return _Verdict(f"The run failed{where}{because(said)}.", cause.stage, leads, cause)
+
+
+def _after_cancellation(facts: Facts, ending: Fields) -> _Verdict:
+    reason = reason_of(ending["data"])
+    code = text_of(ending["data"], ("error_code",))
+    if code and reason == code:
+        reason = _CANCELLATIONS.get(code, code)
+    leads = []
+    if calls := last_cancelled(facts) or open_calls(facts):
+        sequences = [*(call.start_sequence for call in calls), ending["sequence"]]
+        leads.append(finding(f"It was waiting on {name_waits(calls)}.", sequences))
+    return _Verdict(f"The run was cancelled{because(reason)}.", leads=leads)
 
 
 def _after_completion(facts: Facts) -> _Verdict:
-    summary = "The run completed"
-    if facts.recovered_count:
-        summary += f", after recovering from {count(facts.recovered_count, 'failure')}"
-    if left := facts.failure_count - facts.recovered_count:
-        summary += f", with {count(left, 'failure')} not recovered"
-    lead = None
-    if innermost := _innermost_open(facts):
-        call, _, what = innermost
-        lead = finding(f"It ended while still waiting on {what}.", [call.start_sequence], "problem")
-    return _Verdict(None, f"{summary}.", lead)
+    clauses = ["The run completed"]
+    if facts.earlier_failure_count == 1:
+        clauses.append("after an earlier attempt failed")
+    elif facts.earlier_failure_count:
+        clauses.append(f"after {facts.earlier_failure_count:,} earlier attempts failed")
+    if recovered := tally(list(filter(is_recovered, facts.failures))):
+        clauses.append(f"after recovering from {recovered}")
+    left = [failure for failure in facts.failures if not is_recovered(failure)]
+    if others := tally(left):
+        # Another call may have made up for one, and a refusal is nothing to recover from.
+        is_known = all(f.is_failed_call and not later_success(facts, f) for f in left if f.noun)
+        is_known = is_known and not facts.earlier_failure_count
+        clauses.append(f"with {others} not recovered" if is_known else f"despite {others}")
+    if cut := facts.model.last_cut(facts.attempt.start):
+        clauses.append(f"but its last answer was {CUTS[cut.model.finish_reason or '']}")
+    leads = []
+    if calls := open_calls(facts):
+        text = f"It ended with no end recorded for {name_waits(calls)}."
+        leads.append(finding(text, [call.start_sequence for call in calls], "problem"))
+    return _Verdict(f"{', '.join(clauses)}.", leads=leads)

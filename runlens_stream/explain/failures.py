@@ -2,7 +2,9 @@
 
 from typing import Literal, NamedTuple
 
-Stage = Literal["skill", "model", "permission", "tool", "hook", "recovery", "validation", "unknown"]
+Stage = Literal[
+    "skill", "model", "permission", "tool", "hook", "agent", "recovery", "validation", "unknown"
+]
 
 SUBJECT_KEYS = ("tool_name", "hook_name", "path", "skill_name", "agent_name", "name")
 REASON_KEYS = ("error_message", "reason", "error_code")
@@ -14,26 +16,46 @@ TERMINATED = "SIGTERM"
 _FAILURE_ENDINGS = ("failed", "blocked", "denied", "rejected")
 
 
+FAILED_CALL = "failure"
+
+
 class FailureType(NamedTuple):
     stage: Stage
     sentence: str  # with {} for its subject
-    is_failed_call: bool = False  # as opposed to a refusal or a verdict
+    noun: str = FAILED_CALL  # a refusal or a verdict is counted under another word
 
 
 FAILURE_TYPES = {
-    "llm.failed": FailureType("model", "A model call failed", is_failed_call=True),
-    "tool.failed": FailureType("tool", "Tool {} failed", is_failed_call=True),
-    "retrieval.failed": FailureType("tool", "Retrieval {} failed", is_failed_call=True),
-    "hook.failed": FailureType("hook", "Hook {} failed", is_failed_call=True),
-    "hook.blocked": FailureType("hook", "Hook {} blocked the run"),
-    "permission.denied": FailureType("permission", "Permission for {} was denied"),
-    "recovery.failed": FailureType("recovery", "Recovery failed"),
-    "skill.validation_failed": FailureType("skill", "Skill {} failed validation"),
-    "artifact.rejected": FailureType("validation", "{} was rejected"),
+    "llm.failed": FailureType("model", "A model call failed"),
+    "tool.failed": FailureType("tool", "Tool {} failed"),
+    "retrieval.failed": FailureType("tool", "Retrieval {} failed"),
+    "hook.failed": FailureType("hook", "Hook {} failed"),
+    "hook.blocked": FailureType("hook", "Hook {} blocked the agent", "block"),
+    "permission.denied": FailureType("permission", "Permission for {} was denied", "denial"),
+    "recovery.failed": FailureType("recovery", "Recovery failed", "failed recovery attempt"),
+    "skill.validation_failed": FailureType("skill", "Skill {} failed validation", "invalid skill"),
+    "artifact.rejected": FailureType("validation", "{} was rejected", "rejected artifact"),
 }
-"""The failures that we can explain."""
+"""The failures that begin where they are reported."""
 
-FAILED_CALL_TYPES = frozenset(name for name, kind in FAILURE_TYPES.items() if kind.is_failed_call)
+STEP_FAILURE_TYPES = {
+    "agent.failed": FailureType("agent", "Agent {} failed", "failed agent"),
+    "node.failed": FailureType("agent", "Node {} failed", "failed node"),
+}
+"""Those of steps that hold calls, which often only pass on the failure of one."""
+
+_GUARDRAIL_SENTENCES = {
+    "hook.blocked": "Guardrail {} tripped",
+    "hook.failed": "Guardrail {} failed",
+}
+
+FAILED_CALL_TYPES = frozenset(
+    name for name, kind in FAILURE_TYPES.items() if kind.noun == FAILED_CALL
+)
+
+
+def failure_type(event_type: str) -> FailureType | None:
+    return FAILURE_TYPES.get(event_type) or STEP_FAILURE_TYPES.get(event_type)
 
 
 def is_failure(event_type: str) -> bool:
@@ -42,12 +64,16 @@ def is_failure(event_type: str) -> bool:
 
 
 def because(reason: str | None) -> str:
-    return f": {reason.rstrip('.')}" if reason else ""
+    return f": {reason.rstrip('.!:')}" if reason else ""
 
 
-def describe_failure(event_type: str, subject: str | None, reason: str | None) -> str:
-    if event_type in FAILURE_TYPES:
-        sentence = FAILURE_TYPES[event_type].sentence.format(subject or "(unnamed)")
+def describe_failure(
+    event_type: str, subject: str | None, reason: str | None, *, is_guardrail: bool = False
+) -> str:
+    if is_guardrail and event_type in _GUARDRAIL_SENTENCES:
+        sentence = _GUARDRAIL_SENTENCES[event_type].format(subject or "(unnamed)")
+    elif known := failure_type(event_type):
+        sentence = known.sentence.format(subject or "(unnamed)")
     elif subject:
         sentence = f"{event_type} ({subject})"
     else:

@@ -1,16 +1,19 @@
-"""The diagnosis's sentences about each part of a run."""
+"""The diagnosis's sentences about each part of a run but its model calls and failures."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Literal
 
 from pydantic import BaseModel, Field
 
 from runlens_stream.explain.calls import text_of
-from runlens_stream.explain.facts import CITED, Facts
-from runlens_stream.explain.failures import because, describe_failure
-from runlens_stream.explain.recoveries import Failure
+from runlens_stream.explain.facts import CITED, Artifact, Facts
+from runlens_stream.explain.failures import because
+from runlens_stream.explain.loops import find_loop
+from runlens_stream.explain.outcomes import WAITING
+from runlens_stream.explain.prose import NAMED, count, listing, times
 
-_NAMED = 8
+_NOTED_REPEATS = 5
 
 Kind = Literal["cause", "waiting", "problem", "recovered", "fact"]
 
@@ -25,22 +28,12 @@ def finding(text: str, sequences: Iterable[int | None], kind: Kind = "fact") -> 
     return Finding(text=text, sequences=sorted(filter(None, set(sequences)))[-CITED:], kind=kind)
 
 
-def count(number: int, noun: str, plural: str | None = None) -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
-
-
-def _times(number: int) -> str:
-    return {1: "once", 2: "twice"}.get(number, f"{number:,} times")
-
-
-def _listing(names: list[str]) -> str:
-    if len(names) > _NAMED:
-        names = [*names[:_NAMED], f"{len(names) - _NAMED:,} more"]
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
-
-
-def _cite(facts: Facts, *event_types: str) -> list[int]:
+def cite(facts: Facts, *event_types: str) -> list[int]:
     return [sequence for name in event_types for sequence in facts.cited.get(name, ())]
+
+
+def _by_name(names: Counter[str]) -> str:
+    return listing([name if n == 1 else f"{name} ({n:,})" for name, n in names.most_common()])
 
 
 def about_losses(facts: Facts) -> Iterator[Finding]:
@@ -49,80 +42,50 @@ def about_losses(facts: Facts) -> Iterator[Finding]:
             f"This is a copy of a log that is damaged in {count(places, 'place')}, "
             "so events may be missing and the figures low."
         )
-        yield finding(text, _cite(facts, "log.damaged"), "problem")
-
-
-def about_model(facts: Facts) -> Iterator[Finding]:
-    counts = facts.metrics.counts
-    answered, failed = counts["llm.responded"], counts["llm.failed"]
-    called = max(counts["llm.requested"], answered + failed)
-    if not called:
-        if facts.last:
-            yield finding("No call to a model provider was recorded.", [facts.last["sequence"]])
-        return
-    if answered == called:
-        outcome = " and answered" + (" every time" if called > 1 else "")
-    elif not answered:
-        outcome = " and has not answered" if not failed else " and never answered"
-    else:
-        parts = (
-            (answered, "answered"),
-            (failed, "failed"),
-            (called - answered - failed, "unanswered"),
-        )
-        outcome = ": " + _listing([f"{number:,} {word}" for number, word in parts if number])
-    cited = _cite(facts, "llm.requested", "llm.responded", "llm.failed")
-    yield finding(f"The provider was called {_times(called)}{outcome}.", cited)
-    last = facts.latest.get("llm.responded")
-    if last and last["sequence"] == max(cited) and last["data"].get("response_type") == "content":
-        yield finding(
-            "The model loop ended: its last answer asked for no tool.", [last["sequence"]]
-        )
-    if 0 < facts.answers_without_usage < answered:
-        unknown = count(facts.answers_without_usage, "answer")
-        yield finding(
-            f"The token totals are low: {unknown} lacked a count.", _cite(facts, "llm.responded")
-        )
+        yield finding(text, cite(facts, "log.damaged"), "problem")
 
 
 def about_tools(facts: Facts) -> Iterator[Finding]:
-    if facts.tools:
-        counts = facts.metrics.counts
-        names = [name if n == 1 else f"{name} ({n:,})" for name, n in facts.tools.most_common()]
-        outcome = f"{counts['tool.completed']:,} succeeded and {counts['tool.failed']:,} failed"
-        text = f"{count(facts.tools.total(), 'tool call')}, to {_listing(names)}: {outcome}."
-        yield finding(
-            text,
-            _cite(facts, "tool.completed", "tool.failed")
-            or _cite(facts, "tool.requested", "tool.started"),
-        )
+    called = facts.metrics.totals.tool_calls
+    if not called:
+        return
+    counts = facts.metrics.counts
+    outcomes = [f"{counts['tool.completed']:,} succeeded", f"{counts['tool.failed']:,} failed"]
+    if cancelled := counts["tool.cancelled"]:
+        outcomes.append(f"{count(cancelled, 'was', 'were')} cancelled")
+    if unfinished := sum(call.kind == "tool" for call in facts.tree.open):
+        verb = "never ended" if facts.ending else "not ended yet"
+        outcomes.append(f"{unfinished:,} {verb}")
+    names = facts.names.get("tool")
+    to = f", to {_by_name(names)}" if names else ""
+    yield finding(
+        f"{count(called, 'tool call')}{to}: {listing(outcomes)}.",
+        cite(facts, "tool.completed", "tool.failed", "tool.cancelled")
+        or cite(facts, "tool.requested", "tool.started"),
+    )
 
 
-def about_failures(facts: Facts, cause: Failure | None) -> Iterator[Finding]:
-    # Rejected artifacts have findings of their own.
-    others = [f for f in facts.failures if f is not cause and f.event_type != "artifact.rejected"]
-    for failure in others[-_NAMED:]:
-        text = f"{describe_failure(failure.event_type, failure.subject, failure.reason)}."
-        if failure.recovered_by:
-            how = " with corrected arguments" if failure.corrected else ""
-            aside = (
-                ", so it is not the cause"
-                if facts.ending and facts.ending["event_type"] == "run.failed"
-                else ""
-            )
-            yield finding(
-                f"{text} It was recovered{how}{aside}.",
-                [failure.sequence, failure.recovered_by],
-                "recovered",
-            )
-        else:
-            went_on = " The run went on without it." if failure.sequence < facts.progress else ""
-            yield finding(text + went_on, [failure.sequence], "problem")
-    if facts.failure_count > _NAMED:
-        text = (
-            f"Of {facts.failure_count:,} failures in all, {facts.recovered_count:,} were recovered."
+def about_repeats(facts: Facts) -> Iterator[Finding]:
+    if loop := find_loop(facts.attempt, _NOTED_REPEATS):
+        yield finding(f"{loop.text}.", loop.sequences, "problem")
+
+
+def about_steps(facts: Facts) -> Iterator[Finding]:
+    for kind, noun in (("retrieval", "retrieval"), ("agent", "nested agent"), ("node", "node")):
+        if names := facts.names.get(kind):
+            endings = (f"{kind}.{word}" for word in ("completed", "failed", "cancelled"))
+            cited = cite(facts, f"{kind}.started", f"{kind}.requested") or cite(facts, *endings)
+            if cited:
+                yield finding(f"It ran {count(names.total(), noun)}: {_by_name(names)}.", cited)
+    if facts.handoffs:
+        moves = Counter(
+            " ".join(filter(None, [call.detail, f"to {call.name or '(unnamed)'}"]))
+            for call in facts.handoffs
         )
-        yield finding(text, [failure.sequence for failure in facts.failures])
+        total = facts.metrics.counts["agent.handoff"]
+        which = ", most recently" if total > moves.total() else ""
+        text = f"It was handed off {times(total)}{which}: {_by_name(moves)}."
+        yield finding(text, cite(facts, "agent.handoff"))
 
 
 def about_recovery(facts: Facts) -> Iterator[Finding]:
@@ -132,29 +95,36 @@ def about_recovery(facts: Facts) -> Iterator[Finding]:
         if worked >= tried:
             outcome = "worked"
         elif worked:
-            outcome = f"worked {_times(worked)}"
+            outcome = f"worked {times(worked)}"
+        elif counts["recovery.failed"]:
+            outcome = "failed"
         else:
-            outcome = "failed" if counts["recovery.failed"] else "has not finished"
-        cited = _cite(facts, "recovery.started", "recovery.completed", "recovery.failed")
-        yield finding(f"Recovery was tried {_times(tried)} and {outcome}.", cited)
+            outcome = "did not finish" if facts.ending else "has not finished"
+        cited = cite(facts, "recovery.started", "recovery.completed", "recovery.failed")
+        yield finding(f"Recovery was tried {times(tried)} and {outcome}.", cited)
 
 
 def about_permissions(facts: Facts) -> Iterator[Finding]:
-    allowed, denied = (facts.metrics.counts[f"permission.{word}"] for word in ("allowed", "denied"))
-    if allowed or denied:
+    allowed = facts.metrics.counts["permission.allowed"]
+    denied = facts.metrics.counts["permission.denied"]
+    cited = cite(facts, "permission.denied") or cite(facts, "permission.allowed")
+    if allowed:
         text = f"Permissions allowed {count(allowed, 'call')} and denied {denied or 'none'}."
-        yield finding(text, _cite(facts, "permission.denied") or _cite(facts, "permission.allowed"))
+        yield finding(text, cited)
+    elif denied:  # a writer may record no ruling but a denial
+        yield finding(f"Permissions denied {count(denied, 'call')}.", cited)
 
 
 def about_progress(facts: Facts) -> Iterator[Finding]:
-    if change := facts.latest.get("run.state_changed"):
-        to_state, from_state = (
-            text_of(change["data"], (key,)) for key in ("to_state", "from_state")
-        )
-        text = f"The last state reached was {to_state}" + (
-            f", from {from_state}." if from_state else "."
-        )
-        yield finding(text, [change["sequence"]])
+    if change := facts.state_change:
+        to_state = text_of(change["data"], ("to_state",))
+        from_state = text_of(change["data"], ("from_state",))
+        if WAITING in (to_state, from_state):
+            text = f"It paused {times(facts.pauses or 1)} to wait for a person."
+            yield finding(text, cite(facts, change["event_type"]))
+        elif to_state:
+            origin = f", from {from_state}" if from_state else ""
+            yield finding(f"The last state reached was {to_state}{origin}.", [change["sequence"]])
     if facts.plan and (step := text_of(facts.plan["data"], ("plan_step",))):
         steps = facts.plan["data"].get("plan_steps")
         total = (
@@ -167,19 +137,19 @@ def about_progress(facts: Facts) -> Iterator[Finding]:
 
 
 def about_artifacts(facts: Facts) -> Iterator[Finding]:
-    present = {path: a for path, a in facts.artifacts.items() if a.state != "rejected"}
-    missing = {path: a for path, a in facts.artifacts.items() if not a.exists}
-    rejected = {
-        path: a for path, a in facts.artifacts.items() if a.state == "rejected" and a.exists
-    }
-    if present:
-        valid = " and passed validation" * all(a.state == "validated" for a in present.values())
-        text = f"{_listing(list(present))} {'exists' if len(present) == 1 else 'exist'}{valid}."
-        yield finding(text, [artifact.sequence for artifact in present.values()])
-    if missing:
-        text = f"{_listing(list(missing))} {'is' if len(missing) == 1 else 'are'} missing."
-        yield finding(text, [artifact.sequence for artifact in missing.values()], "problem")
-    for path, artifact in list(rejected.items())[:_NAMED]:
-        yield finding(
-            f"{path} was rejected{because(artifact.reason)}.", [artifact.sequence], "problem"
-        )
+    def those(*states: str) -> list[Artifact]:
+        return [artifact for artifact in facts.artifacts.values() if artifact.state in states]
+
+    def paths(artifacts: list[Artifact]) -> str:
+        return listing(list(dict.fromkeys(artifact.path for artifact in artifacts)))
+
+    if present := those("created", "validated"):
+        valid = "" if those("created") else " and passed validation"
+        verb = "exists" if len({artifact.path for artifact in present}) == 1 else "exist"
+        yield finding(f"{paths(present)} {verb}{valid}.", [a.sequence for a in present])
+    if missing := those("missing"):
+        verb = "is" if len({artifact.path for artifact in missing}) == 1 else "are"
+        yield finding(f"{paths(missing)} {verb} missing.", [a.sequence for a in missing], "problem")
+    for artifact in those("rejected")[:NAMED]:
+        text = f"{artifact.path} was rejected{because(artifact.reason)}."
+        yield finding(text, [artifact.sequence], "problem")

@@ -1,4 +1,4 @@
-"""What an event says went wrong, on one line, and whether two such texts tell of one error."""
+"""What an event says went wrong, on one line."""
 
 import re
 from collections.abc import Mapping
@@ -8,6 +8,9 @@ REASON_KEYS = ("error_message", "error", "reason", "error_code")
 
 HIDDEN = re.compile(r"\[(?:REDACTED|EXTERNAL_PATH|TRUNCATED)[^\]]{0,60}\]?")
 """What the sanitizer leaves in place of a value. Two of these need not stand for the same."""
+
+FILE_NAME = re.compile(r"(?<![\w.-])[\w-]{2,100}(?:\.[\w-]{1,40}){0,4}\.[a-z][a-z\d]{1,7}\b(?!\()")
+"""A file's name, or a host's."""
 
 _LINE_CHARACTERS = 300
 _PYTHON_FRAME = re.compile(r' *File "[^"]*", line \d')

@@ -4,51 +4,7 @@ import pytest
 
 from runlens_stream import ObservabilityEvent, aggregate_metrics
 from runlens_stream.explain.diagnosis import diagnose
-from runlens_stream.explain.facts import Facts
-from tests.support.logs import FAILURE, event
-
-
-def events(*steps):
-    """Each step is a type, or (type, data, parent's sequence, duration). One second apart."""
-    made = []
-    for sequence, step in enumerate(steps, 1):
-        event_type, data, parent, duration = (
-            *((step,) if isinstance(step, str) else step),
-            None,
-            None,
-            None,
-        )[:4]
-        time = f"2026-11-03T09:{sequence // 60:02}:{sequence % 60:02}Z"
-        made.append(
-            event(
-                sequence,
-                event_type,
-                data,
-                timestamp=time,
-                parent_event_id=parent and f"e{parent}",
-                duration_ms=duration,
-            )
-        )
-    return made
-
-
-def facts_of(*steps):
-    facts = Facts()
-    for fields in events(*steps):
-        facts.add(fields)
-    return facts
-
-
-def tool(action, call_id, name="read", parent=None, **data):
-    return (
-        f"tool.{action}",
-        (FAILURE if action == "failed" else {}) | {"tool_name": name, "call_id": call_id} | data,
-        parent,
-    )
-
-
-def answer(**usage):
-    return "llm.responded", {"usage": usage}
+from tests.explain.runs import answer, events, facts_of, tool
 
 
 def test_metrics_count_events_tokens_and_durations():
@@ -162,7 +118,7 @@ DENIED = [
 ]
 RECOVERED = [
     tool("requested", "a", arguments={"p": 1}),
-    tool("failed", "a"),
+    tool("failed", "a", error_code="invalid_arguments"),
     tool("requested", "b", arguments={"p": 2}),
     tool("completed", "b"),
 ]
@@ -224,7 +180,7 @@ def test_the_diagnosis_answers_each_question_and_cites_its_events():
         ("The model loop ended: its last answer asked for no tool.", [6]),
         ("2 tool calls, to read (2): 1 succeeded and 1 failed.", [2, 4]),
         (
-            "Tool read failed: not_found. "
+            "Tool read failed: invalid_arguments. "
             "It was recovered with corrected arguments, so it is not the cause.",
             [2, 4],
         ),
