@@ -35,20 +35,28 @@ class RunView(BaseModel):
     name: str | None
     plugin: str | None
     plugin_version: str | None
+    session_id: str | None
+    user_id: str | None
+    tags: list[str] = Field(description="At most 50.")
+    question: str | None = Field(description="What the user asked, in at most 200 characters.")
+    has_content: bool = Field(description="Whether any prompt or answer is stored.")
     last_sequence: int
     started_at: datetime | None
     finished_at: datetime | None
     last_event_at: datetime | None
     last_activity_at: str = Field(description="When the log last grew, by the server's clock.")
     stalls_at: str | None = Field(description="When a running run counts as stalled.")
-    last_event_type: str | None
-    last_event_subject: str | None = Field(description="Its tool, model, hook, state or path.")
+    last_event_type: str | None = Field(description="Never that of a piece of a model's text.")
+    last_event_subject: str | None = Field(description="Its tool, model, agent, state or the like.")
+    is_writing: bool = Field(description="Whether the very last event is an `llm.delta`.")
     event_count: int
+    delta_count: int = Field(description="How many of the events are `llm.delta`.")
     llm_calls: int
     tool_calls: int
-    failures: int = Field(description="Failed tool calls, model calls and hooks.")
+    failures: int = Field(description="Failed tool calls, model calls, retrievals and hooks.")
     input_tokens: int | None
     output_tokens: int | None
+    total_tokens: int | None
     problem_count: int
     first_problem: ProblemView | None
     legacy: bool = Field(description="An old run that has a trace and no events.")
@@ -83,7 +91,9 @@ def view_run(run: RunInfo, stall_after: float) -> RunView:
         problem_count=run.problem_count,
         first_problem=ProblemView(**run.problems[0].describe()) if run.problems else None,
         legacy=run.legacy_trace is not None,
-        **{name: value for name, value in vars(run.summary).items() if name != "outcome"},
+        **{
+            name: value for name, value in vars(run.summary).items() if name in RunView.model_fields
+        },
     )
 
 

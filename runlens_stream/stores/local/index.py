@@ -32,8 +32,9 @@ from runlens_stream.stores.local.lines import RewrittenError
 from runlens_stream.stores.local.log import RunLog
 from runlens_stream.stores.local.scan import Scan
 
-# Raising it rebuilds the index, and so resets all-runs cursors.
-INDEX_FORMAT = 1
+# An index of any other format is rebuilt, which resets all-runs cursors.
+INDEX_FORMAT = 2
+_FORMATS_WITH_OLD_SUMMARIES = (1,)  # their tables are the same, so their journals are kept
 _SCHEMA = """
 CREATE TABLE runs (
     run_id TEXT PRIMARY KEY, file TEXT, inode INTEGER, size INTEGER, modified_ns INTEGER,
@@ -46,6 +47,7 @@ CREATE TABLE journal (
     number INTEGER PRIMARY KEY, stamp INTEGER, run_id TEXT, start TEXT, stop TEXT, replaced INTEGER
 )
 """
+_INDEXED = "file, inode, size, modified_ns, head, status"
 _TRIM_JOURNAL = """
 DELETE FROM journal WHERE number >= ? AND number < ? AND NOT EXISTS (
     SELECT 1 FROM journal AS nearby JOIN runs USING (run_id)
@@ -65,6 +67,7 @@ _adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
 class Indexed(NamedTuple):
     signature: Signature
     head: Position | None  # None for history that is not read yet
+    is_listed: bool  # its summary is there
 
 
 class RunUpdate(NamedTuple):
@@ -115,7 +118,11 @@ class Index:
         self._history = history
 
     def _prepare(self, db: sqlite3.Connection) -> None:
-        if schema_version(db) == INDEX_FORMAT:
+        version = schema_version(db)
+        if version == INDEX_FORMAT:
+            return
+        if version in _FORMATS_WITH_OLD_SUMMARIES:
+            _forget_summaries(db)
             return
         create_tables(db, _SCHEMA, INDEX_FORMAT)
         _add_journal_row(db, "", START, START, replaced=False)
@@ -125,7 +132,7 @@ class Index:
         )
 
     async def load(self) -> dict[str, Indexed]:
-        sql = "SELECT run_id, file, inode, size, modified_ns, head FROM runs"
+        sql = f"SELECT run_id, {_INDEXED} FROM runs"  # noqa: S608 - fixed text
         return await self.database.run(
             lambda db: {row[0]: _indexed(*row[1:]) for row in db.execute(sql)}
         )
@@ -192,6 +199,13 @@ class Index:
         )
 
 
+def _forget_summaries(db: sqlite3.Connection) -> None:
+    """The runs are then read again, and listed as they are."""
+    db.execute("UPDATE runs SET status = NULL, activity = NULL, info = NULL")
+    db.execute("DELETE FROM scans")
+    db.execute(f"PRAGMA user_version = {INDEX_FORMAT}")
+
+
 def _journal_row(
     number: int, stamp: int, run_id: str, start: str, stop: str, replaced: int
 ) -> JournalRow:
@@ -204,17 +218,18 @@ def _storable(signature: Signature) -> tuple[str, int, int, int]:
     return signature.name, signature.inode - 2**63, signature.size, signature.modified_ns
 
 
-def _indexed(file: str, inode: int, size: int, modified_ns: int, head: str | None) -> Indexed:
+def _indexed(
+    file: str, inode: int, size: int, modified_ns: int, head: str | None, status: str | None
+) -> Indexed:
     signature = Signature(file, inode + 2**63, size, modified_ns)
-    return Indexed(signature, None if head is None else Position.parse(head))
+    return Indexed(signature, None if head is None else Position.parse(head), status is not None)
 
 
 def _record(db: sqlite3.Connection, update: RunUpdate) -> None:
     """Journal what is new in the run, and store its row. Raises _OutdatedError before it writes."""
     run_id = update.run_id
-    row = db.execute(
-        "SELECT file, inode, size, modified_ns, head FROM runs WHERE run_id = ?", (run_id,)
-    ).fetchone()
+    sql = f"SELECT {_INDEXED} FROM runs WHERE run_id = ?"  # noqa: S608 - fixed text
+    row = db.execute(sql, (run_id,)).fetchone()
     after, replaced = _continuation(update, _indexed(*row) if row else None)
     if replaced or after.is_before(update.head):
         _add_journal_row(db, run_id, after, update.head, replaced=replaced)

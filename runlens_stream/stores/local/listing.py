@@ -137,11 +137,13 @@ class Listing:
             seen[run_id] = UNSEEN
             if stored is None or stored.signature != found.get(run_id):
                 self._changed.append(run_id)
-            elif stored.head is None:
-                history[run_id] = stored.signature
-            else:
+                continue
+            if stored.head is not None:
                 announced[run_id] = stored.head
+            if stored.is_listed:
                 seen[run_id] = stored.signature
+            else:
+                history[run_id] = stored.signature
         self._tracker.attach_index(self.index, announced, seen)
         self._unindexed = {run_id: found[run_id] for run_id in self._changed if run_id in found}
         self._index_history(history)

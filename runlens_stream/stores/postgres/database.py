@@ -7,7 +7,7 @@ import ssl
 import time
 from collections.abc import AsyncIterator, Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
 
 import asyncpg
 
@@ -15,13 +15,10 @@ from runlens_stream._support.tasks import wait_until
 from runlens_stream.errors import ConfigurationError, StorageError, StoreUnavailableError
 from runlens_stream.events.sanitize import sanitize_text
 from runlens_stream.stores.postgres.pooling import require_own_session
+from runlens_stream.stores.postgres.rows import Connection
 from runlens_stream.stores.postgres.schema import migrate
+from runlens_stream.stores.postgres.summaries import renew_summaries
 from runlens_stream.stores.postgres.url import INVALID, NO_CHANNEL_BINDING, Target, parse_url
-
-if TYPE_CHECKING:
-    Connection: TypeAlias = asyncpg.Connection[asyncpg.Record]
-else:
-    Connection = asyncpg.Connection
 
 TIMEOUT_SECONDS = 3.0
 LONG_JOB_SECONDS = 600.0
@@ -137,6 +134,7 @@ class Database:
         async with self._migrating:
             if not self._is_migrated:
                 await migrate(connection)
+                await renew_summaries(connection)
                 self._is_migrated = True
 
     def require_open(self) -> None:

@@ -24,11 +24,10 @@ from runlens_stream.events.limits import MIB
 from runlens_stream.stores.base import Change, JournalRow
 from runlens_stream.stores.postgres.database import (
     LONG_JOB_SECONDS,
-    Connection,
     Database,
     keep_alive,
 )
-from runlens_stream.stores.postgres.rows import columns, head_of
+from runlens_stream.stores.postgres.rows import Connection, columns, head_of
 
 _CHANNEL = "runlens"
 _SWEEP_SECONDS = 1.0

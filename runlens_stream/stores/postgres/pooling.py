@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from runlens_stream.errors import ConfigurationError
 
 if TYPE_CHECKING:
-    from runlens_stream.stores.postgres.database import Connection
+    from runlens_stream.stores.postgres.rows import Connection
 
 
 async def require_own_session(

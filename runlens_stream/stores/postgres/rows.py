@@ -4,6 +4,7 @@ import gzip
 import hashlib
 import zlib
 from collections.abc import Sequence
+from typing import TYPE_CHECKING, TypeAlias
 
 import asyncpg
 from pydantic import TypeAdapter
@@ -13,7 +14,11 @@ from runlens_stream.events.entries import START, Position, Record, split_records
 from runlens_stream.explain.outcomes import UNFINISHED
 from runlens_stream.explain.summary import RunSummary
 from runlens_stream.stores.base import PAGE_BYTES, Page, RunInfo
-from runlens_stream.stores.postgres.database import Connection
+
+if TYPE_CHECKING:
+    Connection: TypeAlias = asyncpg.Connection[asyncpg.Record]
+else:
+    Connection = asyncpg.Connection
 
 SUMMARY = TypeAdapter(RunSummary)
 

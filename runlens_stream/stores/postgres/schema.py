@@ -74,6 +74,11 @@ MIGRATIONS = (
     CREATE INDEX ON runlens_search (run_id, microseconds);
     CREATE INDEX ON runlens_search USING gin (lexemes);
     """,
+    # True of the runs that are there, and false of later ones. See summaries.py.
+    """
+    ALTER TABLE runlens_runs ADD COLUMN summary_outdated boolean NOT NULL DEFAULT true;
+    ALTER TABLE runlens_runs ALTER COLUMN summary_outdated SET DEFAULT false;
+    """,
 )
 
 _MIGRATION_LOCK = 0x72756E6C656E73  # "runlens"

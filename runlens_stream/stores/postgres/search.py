@@ -7,9 +7,9 @@ settle phrases, since a tsvector's positions give out in long texts.
 from collections.abc import Sequence
 
 from runlens_stream.events.entries import Position, Record
-from runlens_stream.events.filters import EVERY_TYPE
-from runlens_stream.stores.postgres.database import LONG_JOB_SECONDS, Connection, Database
-from runlens_stream.stores.postgres.rows import columns, read_page
+from runlens_stream.events.filters import EVERY_TYPE, TypeFilter
+from runlens_stream.stores.postgres.database import LONG_JOB_SECONDS, Database
+from runlens_stream.stores.postgres.rows import Connection, columns, read_page
 from runlens_stream.stores.search import SearchHit, SearchIndex, SearchQuery, SearchUpdate
 
 _LEXEME_CHARACTERS = 100
@@ -89,9 +89,7 @@ class PostgresSearch(SearchIndex):
             for place, word in enumerate(phrase.words, 1)
         ]
         if query.types != EVERY_TYPE:
-            types = [f"'{_type_lexeme(name)}'" for name in query.types.exact]
-            types += (f"'{_type_lexeme(prefix)}':*" for prefix in query.types.prefixes)
-            lexemes.append(f"({' | '.join(types)})")
+            lexemes.append(_type_query(query.types))
         phrases = [
             f"% {' '.join(words)}{'' if is_prefix else ' '}%"
             for words, is_prefix in query.phrases
@@ -123,6 +121,15 @@ class PostgresSearch(SearchIndex):
                 if size > query.most_bytes:
                     break
             return hits
+
+
+def _type_query(types: TypeFilter) -> str:
+    wanted = [f"'{_type_lexeme(name)}'" for name in types.exact]
+    wanted += (f"'{_type_lexeme(prefix)}':*" for prefix in types.prefixes)
+    query = f"({' | '.join(wanted)})"
+    if types.excluded:
+        query += f" & !({_type_query(types.excluded)})"
+    return query
 
 
 def _type_lexeme(event_type: str) -> str:

@@ -9,11 +9,10 @@ from runlens_stream.errors import LeaseHeldError, RunLensError
 from runlens_stream.stores.base import StateChange, StateStore
 from runlens_stream.stores.postgres.database import (
     TIMEOUT_SECONDS,
-    Connection,
     Database,
     keep_alive,
 )
-from runlens_stream.stores.postgres.rows import columns
+from runlens_stream.stores.postgres.rows import Connection, columns
 
 _LEASE_POLL_SECONDS = 0.25
 _BULK_SECONDS = 30

@@ -18,11 +18,12 @@ from runlens_stream.events.model import ObservabilityEvent
 from runlens_stream.stores.appends import Append, AppendPlan
 from runlens_stream.stores.base import Change
 from runlens_stream.stores.postgres.archives import restore
-from runlens_stream.stores.postgres.database import TIMEOUT_SECONDS, Connection, Database
+from runlens_stream.stores.postgres.database import TIMEOUT_SECONDS, Database
 from runlens_stream.stores.postgres.journal import Journal, RowId
 from runlens_stream.stores.postgres.rows import (
     INSERT_EVENTS,
     SUMMARY,
+    Connection,
     EventRow,
     columns,
     event_row,
