@@ -9,10 +9,12 @@ from urllib.parse import quote
 from pydantic_core import to_json
 
 from runlens_stream.alerts.memory import Event, Firing
+from runlens_stream.alerts.shortening import shortened
 from runlens_stream.errors import StaleCursorError, StorageError
 from runlens_stream.events.entries import Position, Record, records_in
 from runlens_stream.events.limits import KIB
 from runlens_stream.explain.calls import text_of
+from runlens_stream.explain.summary import PIECES
 from runlens_stream.settings.model import Settings
 from runlens_stream.stores.base import EventStore
 
@@ -72,10 +74,11 @@ class Neighbourhood:
         size = 0
         for other in (*parents, *sorted(siblings, key=lambda e: -e["sequence"])):
             if other["sequence"] not in context:
-                size += len(to_json(other))
+                brief = shortened(other)
+                size += len(to_json(brief))
                 if size > _CONTEXT_BYTES or len(context) == _CONTEXT_EVENTS:
                     break
-                context[other["sequence"]] = other
+                context[other["sequence"]] = brief
         return [context[sequence] for sequence in sorted(context)]
 
     def _parents(self, event: Event) -> tuple[list[Event], bool]:
@@ -96,7 +99,7 @@ class Neighbourhood:
 
     def _add(self, records: Sequence[Record]) -> None:
         for record in records:
-            if record.sequence not in self._read:
+            if record.sequence not in self._read and record.event_type not in PIECES:
                 self._read.add(record.sequence)
                 event = record.fields()
                 self._by_id[event["event_id"]] = event

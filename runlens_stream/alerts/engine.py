@@ -13,7 +13,6 @@ Invariants:
 import hashlib
 import json
 import math
-import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 
@@ -21,15 +20,14 @@ from runlens_stream._support.durations import format_duration
 from runlens_stream.alerts.matching import Matcher
 from runlens_stream.alerts.memory import Event, Firing, Held, RuleMemory, RunMemory
 from runlens_stream.alerts.recovering import Recovery
+from runlens_stream.alerts.shortening import shortened
 from runlens_stream.alerts.wording import describe_event, describe_silence, one_line
 from runlens_stream.events.entries import Record
-from runlens_stream.explain.calls import seconds_between, text_of
+from runlens_stream.explain.calls import comparable_arguments, seconds_between, text_of
 from runlens_stream.explain.outcomes import STATE_CHANGE, outcome_after
 from runlens_stream.explain.recoveries import SUCCESS_TYPES
-from runlens_stream.explain.usage import spent_tokens
+from runlens_stream.explain.usage import MODEL_ENDINGS, spent_tokens
 from runlens_stream.settings.alert_rules import AlertRule
-
-_HIDDEN = re.compile(r"\[(?:REDACTED|EXTERNAL_PATH|TRUNCATED)")
 
 _Trigger = tuple[AlertRule, str]
 """A rule, and why it fires."""
@@ -55,7 +53,7 @@ class Engine:
         self.needs_outcome = bool(self._silences)
         self._always_parsed = {"run.failed"}
         if self._budgets:
-            self._always_parsed.add("llm.responded")
+            self._always_parsed |= MODEL_ENDINGS
         if self._loop_rules:
             self._always_parsed.add("tool.requested")
 
@@ -114,12 +112,12 @@ class Engine:
             if not self._heeds(rule, event, muted):
                 continue
             if rule.unless_recovered_within:
-                held = Held(event=event, due=now + rule.unless_recovered_within)
+                held = Held(event=shortened(event), due=now + rule.unless_recovered_within)
                 run.of_rule(rule.name).held.append(held)
             else:
                 yield from _through_window(run, rule, event, now)
         triggers: list[_Trigger] = []
-        if event_type == "llm.responded" and self._budgets:
+        if event_type in MODEL_ENDINGS and self._budgets:
             triggers = self._count_tokens(run, event)
         elif event_type == "tool.requested" and self._loop_rules:
             triggers = self._count_repeats(run, event)
@@ -156,7 +154,7 @@ class Engine:
     def _restart_silence(
         self, run: RunMemory, last: Record, now: float, muted: Collection[str]
     ) -> None:
-        run.last_event = last.fields() if run.outcome == "running" else None
+        run.last_event = shortened(last.fields()) if run.outcome == "running" else None
         for rule, stalled_for in self._silences:
             is_armed = run.last_event and self._heeds(rule, run.last_event, muted)
             run.of_rule(rule.name).stalls_at = now + stalled_for if is_armed else None
@@ -204,7 +202,7 @@ def _through_window(run: RunMemory, rule: AlertRule, event: Event, now: float) -
 def _through_cooldown(
     run: RunMemory, rule: AlertRule, summary: str, event: Event, now: float
 ) -> Iterator[Firing]:
-    firing = Firing(rule=rule.name, summary=one_line(summary), event=event)
+    firing = Firing(rule=rule.name, summary=one_line(summary), event=shortened(event))
     if rule.cooldown:
         memory = run.of_rule(rule.name)
         is_cooling = memory.cooldown_ends is not None and memory.cooldown_ends > now
@@ -230,8 +228,8 @@ def _end_cooldown(rule: AlertRule, memory: RuleMemory, now: float) -> Iterator[F
 def _fingerprint(event: Event) -> str | None:
     """What makes two calls the same. Arguments that are absent or hidden equal no others."""
     data = event["data"]
-    arguments = data.get("arguments_digest") or data.get("arguments")
-    if arguments is None or _HIDDEN.search(repr(arguments)):
+    arguments = comparable_arguments(data)
+    if arguments is None:
         return None
-    text = json.dumps([data.get("tool_name"), arguments], sort_keys=True)
+    text = f"[{json.dumps(data.get('tool_name'))}, {arguments}]"
     return hashlib.sha256(text.encode()).hexdigest()

@@ -9,6 +9,7 @@ from pydantic_core import to_json
 
 from runlens_stream.events.entries import Record
 from runlens_stream.events.filters import TypeFilter
+from runlens_stream.explain.summary import PIECES
 from runlens_stream.settings.alert_rules import AlertRule
 
 _Path = tuple[str, ...]
@@ -35,6 +36,13 @@ def _value_at(data: Any, path: _Path) -> Hashable:
     return _comparable(data)
 
 
+def _selects(types: TypeFilter, event_type: str) -> bool:
+    """A piece of a model's text is nothing that happened, so a rule has to name its type."""
+    if event_type in PIECES:
+        return event_type in types.exact
+    return types.matches(event_type)
+
+
 class Matcher:
     def __init__(self, rules: Sequence[AlertRule]) -> None:
         self._rules = [(rule, TypeFilter.parse(rule.on)) for rule in rules if rule.on]
@@ -56,7 +64,7 @@ class Matcher:
         """The type's rules, by their first condition."""
         index: dict[_Path, dict[Hashable, list[_Candidate]]] = {}
         for rule, types in self._rules:
-            if types.matches(event_type):
+            if _selects(types, event_type):
                 (path, value), *others = list(_conditions(rule.where)) or [((), None)]
                 index.setdefault(path, {}).setdefault(value, []).append((rule, others))
         return index

@@ -23,7 +23,7 @@ from runlens_stream.bus.event_bus import EventBus
 from runlens_stream.bus.follower import Chunk
 from runlens_stream.errors import RunUnreadableError, StaleCursorError
 from runlens_stream.events.entries import START, Record, records_in
-from runlens_stream.explain.usage import spent_tokens
+from runlens_stream.explain.usage import MODEL_ENDINGS, spent_tokens
 from runlens_stream.jobs.consumer import Consumer
 from runlens_stream.jobs.repeats import CLOCK_SKEW_SECONDS
 from runlens_stream.stores.base import StateChange
@@ -198,11 +198,11 @@ class Term:
         return memory
 
     async def _tokens_before(self, chunk: Chunk) -> int | None:
-        if not any(record.event_type == "llm.responded" for record in chunk.records):
+        if not any(record.event_type in MODEL_ENDINGS for record in chunk.records):
             return None
         tokens = 0
         async for record in read_records(self._store, chunk.run_id, START, chunk.before):
-            if record.event_type == "llm.responded":
+            if record.event_type in MODEL_ENDINGS:
                 tokens += spent_tokens(record.fields()["data"])
         return tokens
 

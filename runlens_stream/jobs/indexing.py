@@ -7,6 +7,7 @@ from runlens_stream._support.threads import Workers
 from runlens_stream.bus.follower import runs_behind
 from runlens_stream.bus.observer_errors import ObserverErrors
 from runlens_stream.bus.projection import Projection
+from runlens_stream.events.catalog import DELTA
 from runlens_stream.events.entries import START, Position, Record
 from runlens_stream.explain.words import event_words
 from runlens_stream.stores.base import Change, EventStore
@@ -68,7 +69,7 @@ class Indexer(Projection):
                     has_more = True
                     break
                 update, has_more = await self._read(run_id, positions.get(run_id, START), budget)
-                budget -= len(update.rows)
+                budget -= update.end.sequence - update.before.sequence
                 if update.before != update.end:
                     updates.append(update)
             if updates:
@@ -104,6 +105,8 @@ class Indexer(Projection):
 def _rows(records: Sequence[Record]) -> list[SearchRow]:
     rows = []
     for record in records:
+        if record.event_type == DELTA:  # its words are found in the answer, and whole
+            continue
         event = record.fields()
         moment = microseconds(datetime.fromisoformat(event["timestamp"]))
         words = event_words(event)
