@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from runlens_stream.cli import options
-from runlens_stream.cli.terminal import STATUS_COLOURS, echo_json, event_line, printable
+from runlens_stream.cli import choosing, options
+from runlens_stream.cli.terminal import STATUS_COLOURS, echo_json, printable
 
 if TYPE_CHECKING:
     from runlens_stream.cli.readers import Json, Reader
@@ -18,6 +18,8 @@ _FINDING_MARKS = {
     "fact": ("·", None),
 }
 _SPAN_COLOURS = {"open": "blue", "succeeded": "green", "cancelled": "white"}
+# The others are shown only if they are not zero.
+_MAIN_METRICS = ("total_events", "llm_calls", "token_usage", "tool_calls")
 _CITED = 6
 _DEEPEST_INDENT = 20
 
@@ -31,19 +33,29 @@ _DEEPEST_INDENT = 20
     show_default=True,
     help="Rows of the call tree.",
 )
+@choosing.check
 @options.as_json
 @options.local_or_remote
-def explain(run: str, limit: int, as_json: bool, **settings: Any) -> None:
-    """Say why RUN ended as it did, or what it waits on, with its metrics and calls."""
+def explain(run: str, limit: int, check: bool, as_json: bool, **settings: Any) -> None:
+    """Say why RUN ended as it did, or what it waits on, with its metrics and calls.
+
+    RUN may be `last`, for the latest run.
+    """
     from runlens_stream.cli.readers import with_reader
 
     async def ask(reader: "Reader") -> "Json":
-        return await reader.explain(run, limit)
+        return await reader.explain(await choosing.choose_run(reader, run), limit)
 
     answer = with_reader(options.settings_from(settings), ask)
     if as_json:
         echo_json(answer)
-        return
+    else:
+        _echo_explanation(answer)
+    if check:
+        choosing.require_completed(answer["diagnosis"]["run_id"], answer["diagnosis"]["status"])
+
+
+def _echo_explanation(answer: "Json") -> None:
     _echo_diagnosis(answer["diagnosis"])
     if answer["metrics"]:
         _echo_metrics(answer["metrics"])
@@ -64,20 +76,26 @@ def _echo_diagnosis(diagnosis: "Json") -> None:
 
 
 def _echo_metrics(metrics: "Json") -> None:
-    def counts(values: "Json") -> str:
-        numbers = {name: "unknown" if n is None else f"{n:,}" for name, n in values.items()}
-        return ", ".join(f"{n} {name.removesuffix('_tokens')}" for name, n in numbers.items())
-
     click.secho("\nMetrics", bold=True)
     for name, value in metrics.items():
-        if name != "duration_ms_by_event_type":
-            shown = counts(value) if isinstance(value, dict) else f"{value:,}"
-            click.echo(f"  {name.replace('_', ' '):<19} {shown}")
+        figures = value.values() if isinstance(value, dict) else [value]
+        if name == "duration_ms_by_event_type" or not (name in _MAIN_METRICS or any(figures)):
+            continue
+        click.echo(f"  {name.replace('_', ' '):<22} {printable(_figure(value))}")
+
+
+def _figure(value: object) -> str:
+    if isinstance(value, dict):
+        names = (name.removesuffix("_tokens").replace("_", " ") for name in value)
+        return ", ".join(
+            f"{_figure(n)} {name}" for n, name in zip(value.values(), names, strict=True)
+        )
+    if isinstance(value, int | float):
+        return f"{value:,}"
+    return "unknown" if value is None else str(value)
 
 
 def _echo_calls(spans: list["Json"], total: int) -> None:
-    from runlens_stream._support.durations import format_duration
-
     children: dict[str | None, list[Json]] = {}
     for span in spans:
         children.setdefault(span["parent_span_id"], []).append(span)
@@ -86,24 +104,41 @@ def _echo_calls(spans: list["Json"], total: int) -> None:
     while waiting:
         span = waiting.pop()
         waiting += children.get(span["span_id"], [])[::-1]
-        is_event = span["kind"] == "event"
-        title = printable(
-            " ".join(
-                filter(
-                    None,
-                    [span["events"][0]["event_type"] if is_event else span["kind"], span["name"]],
-                )
-            )
-        )
-        parts = [click.style(f"{'#' + str(span['start_sequence']):>6}", dim=True)]
-        parts.append("  " * min(span["depth"], _DEEPEST_INDENT) + click.style(title, dim=is_event))
-        if not is_event:
-            parts.append(click.style(span["status"], fg=_SPAN_COLOURS.get(span["status"], "red")))
-        if span["duration_ms"] is not None:
-            parts.append(click.style(format_duration(span["duration_ms"] / 1000), dim=True))
-        click.echo("  ".join([*parts, printable(span["error"] or "")]).rstrip())
+        click.echo(_span_line(span))
     if total > len(spans):
         click.secho(f"  and {total - len(spans):,} more; raise --limit", dim=True)
+
+
+def _span_line(span: "Json") -> str:
+    """An older server's spans lack the fields that are read with `get`."""
+    from runlens_stream._support.durations import format_duration
+
+    is_event = span["kind"] == "event"
+    kind = span["events"][0]["event_type"] if is_event else span.get("operation") or span["kind"]
+    title = printable(f"{kind} {span['name'] or ''}".rstrip())
+    parts = [click.style(f"{'#' + str(span['start_sequence']):>6}", dim=True)]
+    parts.append("  " * min(span["depth"], _DEEPEST_INDENT) + click.style(title, dim=is_event))
+    if not is_event:
+        parts.append(click.style(span["status"], fg=_SPAN_COLOURS.get(span["status"], "red")))
+    if span["duration_ms"] is not None:
+        parts.append(click.style(format_duration(span["duration_ms"] / 1000), dim=True))
+    if remarks := _remarks(span):
+        parts.append(click.style(printable(f"({', '.join(remarks)})"), dim=True))
+    return "  ".join([*parts, printable(span["error"] or "")]).rstrip()
+
+
+def _remarks(span: "Json") -> list[str]:
+    """What is out of the ordinary about a model call."""
+    remarks = []
+    if span.get("writing"):
+        remarks.append("writing")
+    if span.get("cached"):
+        remarks.append("from a cache")
+    if (span.get("attempts") or 1) > 1:
+        remarks.append(f"{span['attempts']} tries")
+    if span.get("finish_reason") not in (None, "stop", "tool_calls"):
+        remarks.append(f"stopped for {span['finish_reason']}")
+    return remarks
 
 
 @click.command()
@@ -117,6 +152,7 @@ def _echo_calls(spans: list["Json"], total: int) -> None:
 @options.local_or_remote
 def search(words: tuple[str, ...], limit: int, as_json: bool, **given: Any) -> None:
     """Find events that hold all the WORDS, newest first. A word may end in *."""
+    from runlens_stream.cli.event_lines import event_line
     from runlens_stream.cli.readers import with_reader
 
     filters = {name: given.pop(name) for name in ("run_id", "event_type", "since", "until")}
@@ -138,7 +174,7 @@ def search(words: tuple[str, ...], limit: int, as_json: bool, **given: Any) -> N
         if as_json:
             echo_json(event)
         else:
-            click.echo(event_line(event, with_run=True, with_date=True))
+            click.echo(event_line(event, with_run=True, with_date=True, sought=words))
     for applies, remark in (
         (not found["events"], "Nothing found."),
         (found["next_cursor"], "There are more; raise --limit or narrow the search."),

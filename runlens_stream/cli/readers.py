@@ -11,9 +11,10 @@ from pydantic_core import from_json, to_jsonable_python
 from runlens_stream._support.threads import Workers
 from runlens_stream.bus.event_bus import EventBus
 from runlens_stream.bus.streams.subscription import StreamRequest
+from runlens_stream.errors import RunNotFoundError
 from runlens_stream.events.entries import Record
 from runlens_stream.events.filters import TypeFilter
-from runlens_stream.queries.runs import list_runs
+from runlens_stream.queries.runs import list_runs, run_status
 from runlens_stream.settings.model import Settings
 from runlens_stream.settings.opening import open_search_index, open_store
 from runlens_stream.stores.base import RunStatus
@@ -46,6 +47,11 @@ class LocalReader:
             self._store, status=status, limit=limit, cursor=cursor, stall_after=self._stall_after
         )
         return page.model_dump(mode="json")
+
+    async def status(self, run_id: str) -> str | None:
+        """None if there is no such run."""
+        run = await self._store.run(run_id)
+        return run_status(run, self._stall_after) if run else None
 
     async def stream(self, run_id: str, event_type: Sequence[str], **start: Any) -> Frames:
         subscription = await self._bus.streams.open(
@@ -97,6 +103,16 @@ class RemoteReader:
 
     async def runs(self, status: RunStatus | None, limit: int, cursor: str | None) -> Json:
         return dict(await self._client.get("/api/runs", status=status, limit=limit, cursor=cursor))
+
+    async def status(self, run_id: str) -> str | None:
+        from runlens_stream.client import RemoteError, run_path
+
+        try:
+            return str((await self._client.get(run_path(run_id)))["status"])
+        except RemoteError as error:
+            if error.remote_code != RunNotFoundError.code:
+                raise
+            return None
 
     async def stream(self, run_id: str, event_type: Sequence[str], **start: Any) -> Frames:
         async for name, data in self._client.stream(run_id, event_type=event_type, **start):

@@ -5,15 +5,10 @@ import logging
 import re
 from collections.abc import Iterable, Sequence
 from datetime import datetime
-from typing import Any
 
 import click
 
-from runlens_stream.explain.failures import is_failure
-
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-_DOMAIN_COLOURS = {"run": "blue", "llm": "magenta", "tool": "cyan", "recovery": "yellow"}
-_VALUE_CHARACTERS = 120
 
 STATUS_COLOURS = {
     "running": "blue",
@@ -44,33 +39,8 @@ def local_time(timestamp: str, pattern: str = "%Y-%m-%d %H:%M:%S") -> str:
     return (moment.astimezone() if 1970 < moment.year < 9999 else moment).strftime(pattern)
 
 
-def event_line(event: dict[str, Any], *, with_run: bool, with_date: bool = False) -> str:
-    from runlens_stream._support.durations import format_duration
-
-    event_type = event["event_type"]
-    is_bad = is_failure(event_type)
-    colour = "red" if is_bad else _DOMAIN_COLOURS.get(event_type.partition(".")[0])
-    parts = [
-        click.style(local_time(event["timestamp"], "%Y-%m-%d " * with_date + "%H:%M:%S"), dim=True),
-        *([click.style(printable(event["run_id"]), bold=True)] if with_run else []),
-        click.style(f"{event['sequence']:>4}", dim=True),
-        click.style(f"{printable(event_type):<21}", fg=colour, bold=is_bad),
-        *(
-            click.style(f"{printable(key)}=", dim=True) + _brief(value)
-            for key, value in event["data"].items()
-        ),
-    ]
-    if event["duration_ms"] is not None:
-        parts.append(click.style(f"({format_duration(event['duration_ms'] / 1000)})", dim=True))
-    return " ".join(parts).rstrip()
-
-
-def _brief(value: object) -> str:
-    is_word = isinstance(value, str) and value and " " not in value
-    text = printable(
-        value if is_word else json.dumps(value, ensure_ascii=False, separators=(",", ":"))
-    )
-    return text if len(text) <= _VALUE_CHARACTERS else text[: _VALUE_CHARACTERS - 1] + "…"
+def cut(text: str, length: int) -> str:
+    return text if len(text) <= length else text[: length - 1] + "…"
 
 
 def echo_table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
