@@ -7,22 +7,24 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
 
-from runlens_stream._support.cache import LruCache
 from runlens_stream.bus.event_bus import EventBus
 from runlens_stream.errors import RunLensError
 from runlens_stream.events.entries import START
 from runlens_stream.events.model import check_run_id
+from runlens_stream.events.timestamps import format_timestamp
 from runlens_stream.explain.calls import Call, CallTree
-from runlens_stream.explain.summary import WAITING
+from runlens_stream.explain.outcomes import WAITING
 from runlens_stream.integrations.hook_queue import HookQueue, may_pass
 from runlens_stream.integrations.steps import ContentPolicy, Step, StepError, new_event_id
 from runlens_stream.integrations.timeline import Event, Timeline
+from runlens_stream.stores.base import RunInfo
 from runlens_stream.stores.reading import read_records
 
 SOURCE = "claude-code"
 _SESSIONS = "claude-code/sessions-1"  # a session's id to its unfinished run
 _NAME = "Claude Code"
-_REMEMBERED_SESSIONS = 10_000
+_ASKING = "permission.evaluated"
+_TURN_HOOKS = ("UserPromptSubmit", "Stop", "StopFailure")
 
 _Id = Annotated[str, Field(min_length=1, max_length=256, pattern=r"^[^\x00-\x1f]*$")]
 
@@ -66,10 +68,7 @@ class ClaudeCode:
         self._bus = bus
         self._store = bus.store
         self._state = bus.store.state
-        # By session: the run whose Stop we would have heard, being up since one of its hooks.
-        self._followed = LruCache[str, str](_REMEMBERED_SESSIONS)
-        self._lossy = LruCache[str, bool](_REMEMBERED_SESSIONS)  # sessions that lost a hook
-        self._queue = HookQueue(bus, SOURCE, lambda session: self._lossy.put(session, True))
+        self._queue = HookQueue(bus, SOURCE)
 
     async def accept(self, hook: Hook, content: Callable[[], Awaitable[ContentPolicy]]) -> None:
         """Returns once the hook is stored. Claude Code waits, so otherwise this soon raises."""
@@ -87,11 +86,11 @@ class ClaudeCode:
         if arrival.events is None:
             if hook.hook_event_name in ("UserPromptSubmit", "SessionEnd"):
                 await self._change_turn(hook, run_id, arrival.at)
-            arrival.events = _stamped(await self._events(hook, run_id, await content()), arrival.at)
+            events = await self._events(hook, run_id, await content(), arrival.at)
+            arrival.events = _stamped(events, arrival.at)
         if arrival.events:
             drafts = self._bus.draft(run_id, arrival.events, None, workspace=hook.cwd)
             await self._bus.publish_drafts(run_id, drafts)
-            self._followed.put(hook.session_id, run_id)
         if hook.hook_event_name in ("Stop", "StopFailure"):
             await self._state.commit([(_SESSIONS, hook.session_id, None)])
 
@@ -103,32 +102,30 @@ class ClaudeCode:
         for unfinished in {previous, run_id} if is_over else {previous} - {run_id}:
             try:
                 if unfinished:
-                    await self._end_turn(hook.session_id, unfinished, cause, at)
+                    await self._end_turn(unfinished, cause, at)
             except RunLensError as error:
                 if may_pass(error):
                     raise
                 self._bus.observer_errors.record(SOURCE, error, unfinished)  # the next turn goes on
         await self._state.commit([(_SESSIONS, hook.session_id, None if is_over else run_id)])
 
-    async def _end_turn(self, session: str, run_id: str, cause: str, at: float) -> None:
+    async def _end_turn(self, run_id: str, cause: str, at: float) -> None:
         run = await self._store.run(run_id)
         if run is None or run.finished:
             return
         events = [_abandon(call) for call in reversed(await self._open_calls(run_id))]
-        if self._followed.get(session) == run_id and session not in self._lossy:
-            failure = StepError("interrupted", f"{cause} before the turn had finished")
-            events += Timeline(SOURCE).finish(Step("agent", _NAME, failure=failure))
-        else:  # it may have ended well while we could not hear
-            data = {"name": _NAME, "reason": f"{cause}, and no hook had reported the turn's end"}
-            events.append(_event("run.cancelled", data, None))
+        # It was interrupted, or it ended while we could not hear.
+        data = {"name": _NAME, "reason": f"{cause}, and no hook had reported the turn's end"}
+        events.append(_event("run.cancelled", data, None))
         await self._bus.publish_batch(run_id, _stamped(events, at), lenient=True)
 
-    async def _events(self, hook: Hook, run_id: str, content: ContentPolicy) -> list[Event]:
+    async def _events(
+        self, hook: Hook, run_id: str, content: ContentPolicy, at: float
+    ) -> list[Event]:
         timeline = Timeline(SOURCE)
-        # Repeating these changes nothing, and any hook may be the first that we hear of.
-        created, started = timeline.start(
-            Step("agent", _NAME, "turn", conversation_id=hook.session_id)
-        )
+        session = hook.session_id
+        turn = Step("agent", _NAME, "turn", conversation_id=session, session_id=session)
+        created, started = timeline.start(turn)
         match hook.hook_event_name:
             case "UserPromptSubmit":
                 events = [] if hook.prompt_id else [started | {"event_id": None}]
@@ -157,14 +154,51 @@ class ClaudeCode:
                 events = [*map(_abandon, calls), *timeline.finish(_turn(hook, content))]
             case _:
                 return []
+        run = await self._store.run(run_id)
+        if hook.hook_event_name not in _TURN_HOOKS:
+            events = await self._with_state_change(run, events, at)
+        if run:
+            return events
+        # Any hook may be the first that we hear of. Their fixed ids settle a race of two servers.
         return [created, started, *events] if hook.prompt_id else [created, *events]
 
-    async def _open_calls(self, run_id: str) -> list[Call]:
+    async def _with_state_change(
+        self, run: RunInfo | None, events: list[Event], at: float
+    ) -> list[Event]:
+        """No hook reports a person's answer, so the wait is over when what follows shows it."""
+        outcome = run.summary.outcome if run else "running"
+        timeline = Timeline(SOURCE)
+        if events[-1]["event_type"] == _ASKING:
+            return [*events, timeline.wait(new_event_id(), at)] if outcome == "running" else events
+        if run is None or outcome != "waiting":
+            return events
+        tree = await self._calls(run.run_id)
+        for sequence, event in enumerate(_stamped(events, at), run.head.sequence + 1):
+            stored = {"sequence": sequence, "timestamp": format_timestamp(at), "duration_ms": None}
+            tree.add(event | stored)
+        if any(_awaits_answer(call, tree) for call in tree.open):
+            return events
+        return [timeline.go_on(new_event_id(), at), *events]
+
+    async def _calls(self, run_id: str) -> CallTree:
         tree = CallTree()
         if run := await self._store.run(run_id):
             async for record in read_records(self._store, run_id, START, run.head):
                 tree.add(record.fields())
+        return tree
+
+    async def _open_calls(self, run_id: str) -> list[Call]:
+        tree = await self._calls(run_id)
         return [call for call in tree.open if call.kind in ("tool", "agent")]
+
+
+def _awaits_answer(call: Call, tree: CallTree) -> bool:
+    """A refused call gets no hook at all: its agent just goes on to another, or ends."""
+    asked_at, last_type = call.steps[-1]
+    if last_type != _ASKING or (call.parent and call.parent not in tree.open):
+        return False
+    later = tree.calls[tree.index_after(asked_at) :]
+    return not any(other.kind == "tool" and other.parent is call.parent for other in later)
 
 
 def _tool(hook: Hook, content: ContentPolicy) -> Step:
@@ -204,7 +238,7 @@ def _permission_request(hook: Hook, content: ContentPolicy, calls: list[Call]) -
         (call for call in alike if call.arguments == arguments), alike[0] if alike else None
     )
     data = {"tool_name": hook.tool_name, "call_id": call and call.call_id, "reason": WAITING}
-    return _event("permission.evaluated", data, call.span_id if call else None)
+    return _event(_ASKING, data, call.span_id if call else None)
 
 
 def _abandon(call: Call) -> Event:

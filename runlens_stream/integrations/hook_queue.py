@@ -47,12 +47,9 @@ class _Job:
 
 
 class HookQueue:
-    """`on_loss` hears of each session that has lost a hook."""
-
-    def __init__(self, bus: EventBus, source: str, on_loss: Callable[[str], object]) -> None:
+    def __init__(self, bus: EventBus, source: str) -> None:
         self._bus = bus
         self._source = source
-        self._on_loss = on_loss
         self._sessions: dict[str, deque[_Job]] = {}
         self._size = 0
 
@@ -62,7 +59,7 @@ class HookQueue:
         """Returns once `store`, which must be safe to repeat, has succeeded. Or soon raises."""
         if self._size >= _WAITING_BYTES:
             refusal = StoreUnavailableError("the hook is dropped: too many wait for the store")
-            self._lose(session, run_id, refusal)
+            self._lose(run_id, refusal)
             raise refusal
         job = _Job(run_id, store, size + _OVERHEAD_BYTES, time.monotonic() + _RETRY_SECONDS)
         self._size += job.size
@@ -83,7 +80,7 @@ class HookQueue:
             try:
                 await self._store(job)
             except RunLensError as error:
-                self._lose(session, job.run_id, error)
+                self._lose(job.run_id, error)
             finally:
                 self._size -= job.size
                 job.done.set()
@@ -104,6 +101,5 @@ class HookQueue:
                     self._bus.observer_errors.record(self._source, error, job.run_id)
                 await asyncio.sleep(_BACKOFF.delay(failures))
 
-    def _lose(self, session: str, run_id: str, error: RunLensError) -> None:
+    def _lose(self, run_id: str, error: RunLensError) -> None:
         self._bus.observer_errors.record(self._source, f"a hook is lost: {error.message}", run_id)
-        self._on_loss(session)

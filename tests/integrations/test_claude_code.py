@@ -75,10 +75,41 @@ async def test_a_permission_request_finds_its_call_and_no_answer_is_no_failure(h
     await hook("PreToolUse", **tool("t2", "ls"))
     await hook("PermissionRequest", **tool(None, "rm"))
     await hook("StopFailure", error="rate_limit")
-    assert [(e["event_type"], e["parent_event_id"]) for e in (await turn(8))[4:]] == [
-        *(("permission.evaluated", "t1"), ("tool.cancelled", "t1")),
+    assert [(e["event_type"], e["parent_event_id"]) for e in (await turn(9))[4:]] == [
+        *(("permission.evaluated", "t1"), ("run.state_changed", None), ("tool.cancelled", "t1")),
         *(("tool.cancelled", "t2"), ("run.failed", None)),
     ]
+
+
+async def test_a_turn_waits_while_any_permission_request_is_unanswered(hook, any_api):
+    async def status_after(name, **fields):
+        await hook(name, **fields)
+        return (await any_api.get("/api/runs/claude-s-p")).json()["status"]
+
+    await hook("SubagentStart", agent_id="a")
+    for call_id in ("t1", "t2", "t3"):
+        assert await status_after("PreToolUse", **tool(call_id, call_id)) == "running"
+    assert await status_after("PermissionRequest", **tool(None, "t1")) == "waiting"
+    assert await status_after("PermissionRequest", **tool(None, "t2")) == "waiting"
+    assert await status_after("PostToolUse", **tool("t3")) == "waiting"
+    assert await status_after("PreToolUse", agent_id="a", **tool("t4", "t4")) == "waiting"
+    assert await status_after("PostToolUse", **tool("t1")) == "waiting"
+    assert await status_after("PostToolUseFailure", **tool("t2")) == "running"
+
+    # A refusal has no hook of its own.
+    assert await status_after("PermissionRequest", agent_id="a", **tool(None, "t4")) == "waiting"
+    assert await status_after("SubagentStop", agent_id="a") == "running"
+    await hook("PreToolUse", **tool("t5", "t5"))
+    assert await status_after("PermissionRequest", **tool(None, "t5")) == "waiting"
+    assert await status_after("PreToolUse", **tool("t6", "t6")) == "running"
+
+
+async def test_an_interrupted_tool_is_no_failure(hook, turn, any_api):
+    await hook("PreToolUse", **tool("t1"))
+    await hook("PostToolUseFailure", is_interrupt=True, **tool("t1"))
+    assert types(await turn(4))[3:] == ["tool.cancelled"]
+    run = (await any_api.get("/api/runs/claude-s-p")).json()
+    assert (run["failures"], run["session_id"], run["question"]) == (0, "s", None)
 
 
 @pytest.mark.parametrize("following", ["UserPromptSubmit", "SessionEnd"])
@@ -87,7 +118,7 @@ async def test_an_interrupted_turn_is_closed_by_what_follows(hook, turn, followi
     await hook("PreToolUse", **tool("t1"))
     await hook(following, prompt_id="next")
     events = await turn(5)
-    assert types(events)[3:] == ["tool.cancelled", "run.failed"]
+    assert types(events)[3:] == ["tool.cancelled", "run.cancelled"]
 
 
 async def test_a_turn_that_may_have_ended_while_the_server_was_down_does_not_fail(new_bus):
@@ -145,8 +176,11 @@ async def test_hooks_that_meet_a_failing_store_get_an_error_and_are_stored_later
         await hook("PostToolUse", status=503, **tool("t1"))
         await hook("Stop", status=503)
         back_at = datetime.now(UTC)
-    events = await turn(6)
-    assert types(events)[3:] == ["permission.evaluated", "tool.completed", "run.completed"]
+    events = await turn(8)
+    assert types(events)[3:] == [
+        *("permission.evaluated", "run.state_changed", "run.state_changed"),
+        *("tool.completed", "run.completed"),
+    ]
     assert datetime.fromisoformat(events[-1]["timestamp"]) < back_at
 
 
