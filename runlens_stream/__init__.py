@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from runlens_stream.events.sanitize import sanitize_event_data
     from runlens_stream.explain.metrics import aggregate_metrics
     from runlens_stream.integrations.recording.context import current_run_id
+    from runlens_stream.integrations.recording.reading import RecordedRun, read_run
     from runlens_stream.integrations.recording.run import record
     from runlens_stream.integrations.watching.watch import watch
     from runlens_stream.settings.model import Settings
@@ -44,10 +45,12 @@ _HOMES = {
     "ObservabilityEvent": "events.model",
     "ObserverError": "bus.observer_errors",
     "PostgresEventStore": "stores.postgres.store",  # not in __all__, since it needs an extra
+    "RecordedRun": "integrations.recording.reading",
     "Settings": "settings.model",
     "aggregate_metrics": "explain.metrics",
     "create_app": "web.app",
     "current_run_id": "integrations.recording.context",
+    "read_run": "integrations.recording.reading",
     "record": "integrations.recording.run",
     "sanitize_event_data": "events.sanitize",
     "watch": "integrations.watching.watch",
@@ -64,6 +67,7 @@ __all__ = [
     "LocalEventStore",
     "ObservabilityEvent",
     "ObserverError",
+    "RecordedRun",
     "RunCorruptError",
     "RunLensError",
     "RunNotFoundError",
@@ -74,6 +78,7 @@ __all__ = [
     "aggregate_metrics",
     "create_app",
     "current_run_id",
+    "read_run",
     "record",
     "sanitize_event_data",
     "watch",
