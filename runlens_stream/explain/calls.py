@@ -341,7 +341,9 @@ class CallMatcher:
         call.operation = call.operation or _operation(call.kind, data)
         if event["event_type"] in MODEL_ENDINGS:
             ended = ModelCall.ended_with(data)
-            call.model = ended._replace(usage=call.usage.plus(ended.usage))
+            if call.model is not NO_MODEL_CALL:  # a writer ended it twice, and both count
+                ended = ended._replace(usage=call.usage.plus(ended.usage))
+            call.model = ended
             call.name = call.name or text_of(data, ("model",))
         call.writing = None
         if status != "succeeded":

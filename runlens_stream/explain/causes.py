@@ -24,7 +24,7 @@ from runlens_stream.explain.prose import listing
 from runlens_stream.explain.recoveries import Failure
 from runlens_stream.explain.waits import last_cancelled, name_waits, open_calls, stage_of
 
-_SUSPECTS = 500
+_SUSPECTS = 200
 _TIMEOUT = re.compile(r"time[d ]{0,2}out|deadline", re.IGNORECASE)
 _LIMIT = re.compile(
     r"recursion ?(?:limit|error)"

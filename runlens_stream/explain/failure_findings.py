@@ -11,7 +11,7 @@ from runlens_stream.explain.prose import NAMED, count, listing
 from runlens_stream.explain.reasons import reason_of
 from runlens_stream.explain.recoveries import Failure
 
-_LOOKED_AT = 500
+_LOOKED_AT = 100
 
 
 def is_recovered(failure: Failure) -> bool:

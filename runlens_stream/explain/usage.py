@@ -28,7 +28,7 @@ class Usage(NamedTuple):
         if self is NO_USAGE:
             return other
         summed = Usage(*map(add_counts, self, other))
-        if summed.total_tokens is None:
+        if (self.total_tokens is None) == (other.total_tokens is None):
             return summed
         # A call that gave half of its counts adds that half.
         return summed._replace(total_tokens=self.spent + other.spent)
@@ -86,6 +86,8 @@ def add_counts(first: int | None, second: int | None) -> int | None:
 def count_of(values: Mapping[str, Any], *spellings: str) -> int | None:
     for spelling in spellings:
         value = values.get(spelling)
+        if value is None:
+            continue
         if type(value) is int and 0 <= value < _MAX_COUNT:
             return value
         if isinstance(value, str) and value.isdecimal() and len(value) < 16:

@@ -125,3 +125,13 @@ async def test_another_writers_run_is_finalized_only_into_another_folder(bus, ro
     assert run_command("finalize", "run", "--root", root, "--out", tmp_path / "out").returncode == 0
     assert b'"api_key":"[REDACTED]"' in derived(tmp_path / "out")["runtime/tool_calls.jsonl"]
     assert os.listdir(path.parent) == ["events.jsonl"]
+
+
+async def test_the_views_leave_out_deltas(bus, root):
+    for event_type in ("llm.requested", "llm.delta", "llm.responded", "run.completed"):
+        await bus.publish("run", event_type, {"kind": "text", "characters": 2})
+    await bus.drain()
+    files = derived(root / "run")
+    assert len(files["runtime/llm_events.jsonl"].splitlines()) == 2
+    assert len(files["runtime/agent_trace.jsonl"].splitlines()) == 3
+    assert json.loads(files["runtime/metrics.json"]) == aggregate_metrics(stored(root))
