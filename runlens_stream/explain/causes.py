@@ -198,7 +198,7 @@ def _by_position(
         return Cause(stage_of(calls[-1]), text, sequences, place=f"while waiting on {what}")
     if cut and (last is None or last.sequence < cut.sequences[0]):
         return cut
-    if last:
+    if last and not error.is_bug:
         if error.reason is None or error.is_group or last.origin.stage == "validation":
             return _blame(last.origin)
         remark = " It was the last failure before the end, but the run's error does not tell of it."

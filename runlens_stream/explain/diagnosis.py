@@ -194,10 +194,11 @@ def _after_failure(facts: Facts, ending: Fields) -> _Verdict:
     if said is None and cause.failure:
         said = cause.failure.reason
     place = cause.place or _PLACES.get(cause.stage)
-    if place is None:
-        where = "" if said else " for a cause that its events do not show"
-    else:
-        where = f", probably {place}" if cause.is_likely else f" {place}"
+    where = ""
+    if place and not cause.is_likely:
+        where = f" {place}"
+    elif not place and not said:
+        where = " for a cause that its events do not show"
     leads = [finding(cause.text, [*cause.sequences, ending["sequence"]], "cause")]
     cancelled = [call for call in last_cancelled(facts) if call.end_sequence not in cause.sequences]
     if cancelled := [call for call in cancelled if call.status == "cancelled"]:
@@ -219,23 +220,25 @@ def _after_cancellation(facts: Facts, ending: Fields) -> _Verdict:
 
 
 def _after_completion(facts: Facts) -> _Verdict:
+    earlier = facts.earlier_failures[-1] if facts.earlier_failures else None
+    # What went wrong in an attempt that failed is summed up by that.
+    since = earlier["sequence"] if earlier else 0
+    failures = facts.failures_since(since, len(facts.failures))[::-1]
     clauses = ["The run completed"]
-    if facts.earlier_failure_count == 1:
-        clauses.append("after an earlier attempt failed")
-    elif facts.earlier_failure_count:
-        clauses.append(f"after {facts.earlier_failure_count:,} earlier attempts failed")
-    if recovered := tally(list(filter(is_recovered, facts.failures))):
+    if recovered := tally(list(filter(is_recovered, failures))):
         clauses.append(f"after recovering from {recovered}")
-    left = [failure for failure in facts.failures if not is_recovered(failure)]
+    left = [failure for failure in failures if failure.noun and not is_recovered(failure)]
     if others := tally(left):
         # Another call may have made up for one, and a refusal is nothing to recover from.
-        is_known = all(f.is_failed_call and not later_success(facts, f) for f in left if f.noun)
-        is_known = is_known and not facts.earlier_failure_count
+        is_known = all(f.is_failed_call and not later_success(facts, f) for f in left)
         clauses.append(f"with {others} not recovered" if is_known else f"despite {others}")
     if cut := facts.model.last_cut(facts.attempt.start):
         clauses.append(f"but its last answer was {CUTS[cut.model.finish_reason or '']}")
+    summary = f"{', '.join(clauses)}."
+    if earlier:
+        summary += f" An earlier attempt failed{because(reason_of(earlier['data']))}."
     leads = []
     if calls := open_calls(facts):
         text = f"It ended with no end recorded for {name_waits(calls)}."
         leads.append(finding(text, [call.start_sequence for call in calls], "problem"))
-    return _Verdict(f"{', '.join(clauses)}.", leads=leads)
+    return _Verdict(summary, leads=leads)

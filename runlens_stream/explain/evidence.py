@@ -19,6 +19,9 @@ _VAGUE = re.compile(
 )
 _GUARDRAIL = re.compile("guardrail|tripwire", re.IGNORECASE)
 _EXCEPTION_CLASS = re.compile(r"[A-Z][a-z]+[A-Z]\w+|Exception")
+_BUGS = frozenset(
+    {"AttributeError", "IndexError", "KeyError", "NameError", "TypeError", "ZeroDivisionError"}
+)
 
 
 class Evidence(IntEnum):
@@ -51,6 +54,11 @@ class ReportedError:
     def is_exception(self) -> bool:
         """Whether code raised it, in which case a call that raised it would show the same."""
         return bool(_EXCEPTION_CLASS.fullmatch(self.code or "")) and not self.is_group
+
+    @property
+    def is_bug(self) -> bool:
+        """Whether it is of a kind that nobody raises on purpose, to give up after a failure."""
+        return self.code in _BUGS
 
     @property
     def is_group(self) -> bool:

@@ -7,7 +7,6 @@ Stage = Literal[
 ]
 
 SUBJECT_KEYS = ("tool_name", "hook_name", "path", "skill_name", "agent_name", "name")
-REASON_KEYS = ("error_message", "reason", "error_code")
 
 # The `error_code` of a run that ended with its process, whatever it was doing.
 PROCESS_GONE = "process_gone"

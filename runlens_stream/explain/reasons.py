@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-REASON_KEYS = ("error_message", "error", "reason", "error_code")
+_REASON_KEYS = ("error_message", "error", "reason", "error_code")
 
 HIDDEN = re.compile(r"\[(?:REDACTED|EXTERNAL_PATH|TRUNCATED)[^\]]{0,60}\]?")
 """What the sanitizer leaves in place of a value. Two of these need not stand for the same."""
@@ -21,7 +21,7 @@ _QUOTED = re.compile(r"'[^']*'")
 
 def error_text(data: Mapping[str, Any]) -> str | None:
     """An event's error, whole."""
-    for key in REASON_KEYS:
+    for key in _REASON_KEYS:
         value = data.get(key)
         if isinstance(value, dict):
             value = value.get("message")
@@ -44,14 +44,14 @@ def reason_of(data: Mapping[str, Any]) -> str | None:
 
 def error_line(text: str) -> str:
     """Of a traceback, the exception at its end. Of a long text, both ends."""
-    line = " ".join(without_frames(text).split())
+    line = " ".join(_without_frames(text).split())
     if len(line) <= _LINE_CHARACTERS:
         return line
     half = _LINE_CHARACTERS // 2 - 2
     return f"{line[:half]} … {line[-half:]}"
 
 
-def without_frames(text: str) -> str:
+def _without_frames(text: str) -> str:
     if "Traceback (most recent call last)" not in text and 'File "' not in text:
         return _OTHER_FRAME.sub("", text).strip() or text
     plain = text

@@ -60,10 +60,6 @@ def read_usage(data: Mapping[str, Any]) -> Usage:
     )
 
 
-def token_counts(data: Mapping[str, Any]) -> tuple[int | None, int | None]:
-    return read_usage(data)[:2]
-
-
 def spent_tokens(data: Mapping[str, Any]) -> int:
     return read_usage(data).spent
 

@@ -111,8 +111,9 @@ CAUSES = {
         "The likely cause: Tool deploy failed: the cluster refused. It was the last failure "
         "before the end, but the run's error does not tell of it.",
     ),
+    "a bug at once": ([*DEPLOY, failed("'id'", "KeyError")], "unknown", UNKNOWN),
     "another error after the model went on": (
-        [*DEPLOY, *ASK, failed("division by zero", "ZeroDivisionError")],
+        [*DEPLOY, *ASK, failed("no quota")],
         "unknown",
         UNKNOWN,
     ),
@@ -343,7 +344,7 @@ def test_retries_and_a_cut_answer_are_both_told():
 def test_a_run_that_is_run_again_tells_of_its_earlier_failure():
     first = [tool("started", "left-open"), failed("the disk is full")]
     diagnosis = told(*first, "run.created", "run.started", "run.completed")
-    assert diagnosis.summary == "The run completed, after an earlier attempt failed."
+    assert diagnosis.summary == "The run completed. An earlier attempt failed: the disk is full."
     assert texts(diagnosis)[0] == "An earlier attempt failed: the disk is full."
     assert told(*first, "run.started", status="running").waiting.sequence == 3
 
