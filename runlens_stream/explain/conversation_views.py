@@ -12,7 +12,7 @@ from runlens_stream.events.parts import Part
 from runlens_stream.explain.calls import Call, Status
 from runlens_stream.explain.metrics import Fields
 from runlens_stream.explain.prompts import Key, Source, stored_messages
-from runlens_stream.explain.transcript import Line, Origin, ToolUse, agent_of
+from runlens_stream.explain.transcript import Line, Origin, ToolStatus, ToolUse, agent_of
 
 _NAMED_AGENTS = 16
 _CONTENT_KEYS = ("content", "arguments", "response")
@@ -69,7 +69,7 @@ class AgentView(BaseModel):
 class ToolView(BaseModel):
     id: str | None
     name: str | None
-    status: Status | Literal["asked", "answered"] = Field(
+    status: ToolStatus = Field(
         description="With no event of the tool's own, it is `asked` until a prompt has its result."
     )
     sequence: int | None
@@ -167,19 +167,16 @@ def _view_tool(use: ToolUse) -> ToolView:
     view = ToolView(
         id=use.id,
         name=use.name,
-        status="asked" if use.result_index is None else "answered",
+        status=use.status,
         call_index=use.call_index,
         result_index=use.result_index,
         **dict.fromkeys(("sequence", "end_sequence", "duration_ms", "error", "result")),
     )
     if call := use.call:
-        view.status = call.status
         view.sequence = call.start_sequence
         view.end_sequence = call.end_sequence
         view.duration_ms = call.took_ms
         view.error = call.error
-    elif use.is_denied:
-        view.status = "denied"
     return view
 
 

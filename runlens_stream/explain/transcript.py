@@ -10,14 +10,16 @@ from bisect import bisect_right, insort
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from pydantic_core import to_json
 
 from runlens_stream.events.messages import Message, text_of_message
 from runlens_stream.events.parts import Part
-from runlens_stream.explain.calls import Call
+from runlens_stream.explain.calls import Call, Status
 from runlens_stream.explain.prompts import Source
+
+ToolStatus = Status | Literal["asked", "answered"]
 
 _DEEPEST = 64  # or a chain of parents would make each event cost as much as the run
 
@@ -51,6 +53,14 @@ class ToolUse:
     is_denied: bool = False
     call_index: int | None = None
     result_index: int | None = None
+
+    @property
+    def status(self) -> ToolStatus:
+        if self.call:
+            return self.call.status
+        if self.is_denied:
+            return "denied"
+        return "asked" if self.result_index is None else "answered"
 
 
 @dataclass(slots=True)

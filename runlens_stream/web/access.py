@@ -73,7 +73,8 @@ class AccessMiddleware:
                 raise ForbiddenError("the publish token may only publish")
         elif grant.role == "ticket" and scope["type"] == "http":
             run = f"/api/runs/{grant.run_id}"
-            if not (reads and (path == run or path.startswith(run + "/"))):
+            is_read = reads or path == f"{run}/ag-ui"  # AG-UI's client reads with a POST
+            if not (is_read and (path == run or path.startswith(run + "/"))):
                 raise ForbiddenError("a ticket may only read the run that it was made for")
         return grant
 

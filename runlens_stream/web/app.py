@@ -15,6 +15,7 @@ from runlens_stream.bus.event_bus import EventBus
 from runlens_stream.errors import ConfigurationError, RunLensError
 from runlens_stream.settings.model import Settings, load_settings
 from runlens_stream.web import (
+    ag_ui,
     alerts,
     conversation,
     documents,
@@ -41,6 +42,7 @@ ENDPOINTS: tuple[Endpoint, ...] = (
     *runs.ENDPOINTS,
     *explain.ENDPOINTS,
     *conversation.ENDPOINTS,
+    *ag_ui.ENDPOINTS,
     *documents.ENDPOINTS,
     *intake.ENDPOINTS,
     *forwarding.ENDPOINTS,

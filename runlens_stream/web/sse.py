@@ -37,27 +37,30 @@ def _encode_unnamed(batch: Batch) -> list[bytes]:
     return [encode_batch(batch, named=False)]
 
 
+async def _frames(
+    scope: Scope, subscription: Subscription, *, named: bool
+) -> AsyncGenerator[bytes, None]:
+    yield b"retry: 1000\n\n"
+    encode = _encode_named if named else _encode_unnamed
+    batches = subscription.batches(direct_writer(scope, encode))
+    try:
+        async for batch in batches:
+            yield batch.encoded(encode)[0]
+            del batch  # an idle subscriber must not keep its last batch alive
+    finally:
+        await batches.aclose()
+
+
 class SseStream(EventSourceResponse):
+    """Sends `frames`, which are made from `subscription`, within the server's limits."""
+
     def __init__(
-        self, context: Context, scope: Scope, subscription: Subscription, *, named: bool
+        self, context: Context, subscription: Subscription, frames: AsyncGenerator[bytes, None]
     ) -> None:
         self._context = context
         self._subscription = subscription
         # The hub's heartbeat carries the cursor, and takes the place of a ping task each.
-        super().__init__(
-            self._frames(scope, named), ping=0, send_timeout=context.settings.send_timeout
-        )
-
-    async def _frames(self, scope: Scope, named: bool) -> AsyncGenerator[bytes, None]:
-        yield b"retry: 1000\n\n"
-        encode = _encode_named if named else _encode_unnamed
-        batches = self._subscription.batches(direct_writer(scope, encode))
-        try:
-            async for batch in batches:
-                yield batch.encoded(encode)[0]
-                del batch  # an idle subscriber must not keep its last batch alive
-        finally:
-            await batches.aclose()
+        super().__init__(frames, ping=0, send_timeout=context.settings.send_timeout)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
@@ -90,7 +93,8 @@ async def _stream(context: Context, request: Request, run_id: str, query: SseQue
         return refusal_response(request.scope, error)
     if last_event_id and subscription.is_over:
         return Response(status_code=204)
-    return SseStream(context, request.scope, subscription, named=query.named)
+    frames = _frames(request.scope, subscription, named=query.named)
+    return SseStream(context, subscription, frames)
 
 
 async def stream_run(context: Context, request: Request, query: SseQuery) -> Response:

@@ -31,21 +31,22 @@ def encode_batch(batch: Batch, *, named: bool) -> bytes:
             frames.append(b"id: %s\ndata: %s\n\n" % (cursor.encode(), item.encoded))
             continue
         frames.append(b"id: %s\nevent: %s\ndata: %s\n\n" % (cursor.encode(), name.encode(), data))
-    return _escape_line_breaks(b"".join(frames))
+    return escape_line_breaks(b"".join(frames))
 
 
 def refusal_response(scope: Scope, error: RunLensError) -> Response:
     """An EventSource gives up for good on an error status, so it is told to come back instead."""
-    if EVENT_STREAM not in Headers(scope=scope).get("accept", ""):
+    is_ag_ui = scope["path"].endswith("/ag-ui")  # whose clients would take the frame for an event
+    if is_ag_ui or EVENT_STREAM not in Headers(scope=scope).get("accept", ""):
         return error_response(error)
     frame = b"retry: %d\nevent: stream.refused\ndata: %s\n\n" % (
         RETRY_SECONDS * 1000,
-        _escape_line_breaks(to_json(error.describe())),
+        escape_line_breaks(to_json(error.describe())),
     )
     return Response(frame, headers={"Cache-Control": "no-store"}, media_type=EVENT_STREAM)
 
 
-def _escape_line_breaks(frames: bytes) -> bytes:
+def escape_line_breaks(frames: bytes) -> bytes:
     """They occur only inside JSON strings: no cursor or event type can hold one."""
     if not frames.isascii():
         for line_break, escape in _LINE_BREAKS.items():

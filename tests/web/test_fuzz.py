@@ -210,7 +210,7 @@ async def test_schemathesis_finds_no_500_and_no_hang(root, tmp_path, request, st
             *("--checks", "not_a_server_error,response_schema_conformance,status_code_conformance"),
             *(
                 "--exclude-path-regex",
-                "/stream$",
+                "/(stream|ag-ui)$",
                 "--phases",
                 "coverage,fuzzing",
                 "--request-timeout",

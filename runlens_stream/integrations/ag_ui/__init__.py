@@ -1,0 +1,1 @@
+"""A run as AG-UI events, for other front ends. Only a server imports this."""
