@@ -17,7 +17,8 @@ def describe_event(event: Event) -> str:
         return f"The run failed{because(reason)}"
     if event["event_type"] == "run.cancelled":
         return f"The run was cancelled{because(reason)}"
-    return describe_failure(event["event_type"], subject, reason)
+    is_guardrail = event["data"].get("kind") == "guardrail"
+    return describe_failure(event["event_type"], subject, reason, is_guardrail=is_guardrail)
 
 
 def describe_silence(last_event: Event, seconds: float) -> str:

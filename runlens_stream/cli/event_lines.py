@@ -24,6 +24,7 @@ _DOMAIN_COLOURS = {
     "retrieval": "cyan",
     "recovery": "yellow",
 }
+_TYPE_CHARACTERS = 21
 _VALUE_CHARACTERS = 120
 _BEFORE_A_HIT = 30
 
@@ -44,9 +45,10 @@ def event_line(
     event_type = event["event_type"]
     is_bad = is_failure(event_type)
     colour = "red" if is_bad else _DOMAIN_COLOURS.get(event_type.partition(".")[0])
+    name = printable(event_type)
     parts = [
         line_start(event, with_run=with_run, with_date=with_date),
-        click.style(f"{printable(event_type):<21}", fg=colour, bold=is_bad),
+        click.style(name, fg=colour, bold=is_bad) + " " * (_TYPE_CHARACTERS - len(name)),
     ]
     for key, value in event["data"].items():
         if key == "prompt_layout":

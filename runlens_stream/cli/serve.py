@@ -75,7 +75,7 @@ def serve(store_env: str | None, **given: Any) -> None:
 @_port
 @click.option("--root", metavar="DIR", help="Keep the runs here.  [default: a temporary folder]")
 @click.option(
-    "--rounds", type=click.IntRange(1), default=30, show_default=True, help="Three runs each."
+    "--rounds", type=click.IntRange(1), default=30, show_default=True, help="Five runs each."
 )
 @click.option(
     "--speed", type=click.FloatRange(0, min_open=True), default=1.0, help="2 is twice as fast."

@@ -216,14 +216,19 @@ def _tool(hook: Hook, content: ContentPolicy) -> Step:
     return step
 
 
+def _answer(hook: Hook, content: ContentPolicy) -> object:
+    """As it was said, even if that is JSON."""
+    return hook.last_assistant_message if content.capture else None
+
+
 def _subagent(hook: Hook, content: ContentPolicy) -> Step:
     step = Step("agent", hook.agent_type, f"agent-{hook.agent_id}")
-    step.output = content.keep(hook.last_assistant_message)
+    step.output = _answer(hook, content)
     return step
 
 
 def _turn(hook: Hook, content: ContentPolicy) -> Step:
-    step = Step("agent", _NAME, output=content.keep(hook.last_assistant_message))
+    step = Step("agent", _NAME, output=_answer(hook, content))
     if hook.hook_event_name == "StopFailure":
         details = hook.error_details and str(hook.error_details)
         step.failure = StepError(hook.error or "error", details or None)

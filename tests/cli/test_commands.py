@@ -1,4 +1,6 @@
 import json
+import os
+import re
 import subprocess
 
 import pytest
@@ -29,6 +31,34 @@ def test_tail_prints_a_run_and_keeps_escape_codes_out_of_the_terminal(root, sour
     piped = run_command("tail", "run", "--json", "--event-type", "note", *source)
     assert json.loads(piped.stdout)["data"]["text"] == "\x1b[2J\x9b报 告"
     assert (readable.returncode, piped.returncode, "\x9b" in piped.stdout) == (0, 0, False)
+
+
+def test_last_is_the_latest_run_and_check_fails_unless_it_completed(root, source):
+    def ended(run_id, event_type, at):
+        log = append(root, line(1, event_type, run_id=run_id), run_id)
+        os.utime(log, (at, at))
+
+    def outcome(*arguments):
+        result = run_command(*arguments, "--json", *source)
+        (run_id,) = set(re.findall(r'"run_id":"(\w+)"', result.stdout))
+        return run_id, result.returncode, result.stderr
+
+    assert run_command("explain", "last", *source).stderr == "Error: there are no runs yet\n"
+    ended("good", "run.completed", 1000)
+    assert outcome("tail", "last", "--check") == ("good", 0, "")
+    ended("stopped", "run.cancelled", 2000)
+    complaint = "Error: stopped has not completed: its status is cancelled\n"
+    for command in ("tail", "explain"):
+        assert outcome(command, "last", "--check") == ("stopped", 1, complaint)
+    assert outcome("explain", "last") == ("stopped", 0, "")
+    ended("last", "run.completed", 500)
+    remark = "Showing the run whose id is 'last'. The latest run is stopped.\n"
+    assert outcome("explain", "last", "--check") == ("last", 0, remark)
+
+
+def test_check_needs_a_tail_that_ends(root):
+    for arguments in ([], ["run", "--follow"]):
+        assert run_command("tail", "--check", *arguments, "--root", root).returncode == 2
 
 
 def test_tail_reports_damage_and_fails(root, source):

@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
+from runlens_stream import read_run
 from runlens_stream.errors import StorageError, StoreUnavailableError
 from runlens_stream.integrations import hook_queue
 from tests.integrations.support import events_of, types
@@ -102,6 +103,25 @@ async def test_a_turn_waits_while_any_permission_request_is_unanswered(hook, any
     await hook("PreToolUse", **tool("t5", "t5"))
     assert await status_after("PermissionRequest", **tool(None, "t5")) == "waiting"
     assert await status_after("PreToolUse", **tool("t6", "t6")) == "running"
+
+
+@pytest.mark.parametrize("answer", ["It is 42.", '{"password": "hunter2"}', "[42]"])
+async def test_with_content_a_turn_is_a_conversation(bus, root, monkeypatch, answer):
+    monkeypatch.setattr(hook_queue, "_ANSWER_SECONDS", PATIENCE)
+    async with serving(bus, capture_content=True) as url, http_client(url) as api:
+        for name, fields in (
+            ("UserPromptSubmit", {"prompt": "What is it?"}),
+            ("PreToolUse", tool("t1")),
+            ("PostToolUse", tool("t1") | {"tool_response": "42"}),
+            ("Stop", {"last_assistant_message": answer}),
+        ):
+            await api.post(ROUTE, json={"hook_event_name": name, "session_id": "s", **fields})
+        assert (await api.get("/api/runs/claude-s")).json()["question"] == "What is it?"
+    messages = read_run("claude-s", root).conversation
+    assert [message["role"] for message in messages] == ["user", "assistant", "tool", "assistant"]
+    assert messages[0]["parts"] == [{"type": "text", "content": "What is it?"}]
+    shown = answer.replace("hunter2", "[REDACTED]")
+    assert messages[-1]["parts"] == [{"type": "text", "content": shown}]
 
 
 async def test_an_interrupted_tool_is_no_failure(hook, turn, any_api):
