@@ -5,7 +5,7 @@ one part, and each result of a tool is a `tool` message of its own. Messages of 
 through unchanged, so their places in a stored list mean the same to its writer and its reader.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from runlens_stream.events.media import media_part
@@ -32,6 +32,8 @@ _ROLES = {
     )
     for word in words.split()
 }
+_SPEAKERS = ("user", "assistant", "system")
+_SCALARS = (str, int, float)
 _SYSTEM_KEYS = ("system", "instructions", "system_instruction", "systemInstruction")
 _LIST_KEYS = ("messages", "contents", "input", "output", "choices", "candidates", "generations")
 
@@ -62,6 +64,7 @@ class _Reader:
     def __init__(self, role: str) -> None:
         self.messages: list[Message] = []
         self._role = role
+        self._entered: set[int] = set()  # lists that are being read: one may hold itself
         # The last message, while it is one that blocks are joined into. The Responses API lists
         # an answer's reasoning, text and calls one by one, and they are one message elsewhere.
         self._open: Message | None = None
@@ -77,17 +80,30 @@ class _Reader:
             value = _unwrapped(value)
         if isinstance(value, dict):
             self._read_object(value)
-        elif isinstance(value, list | tuple):
-            for item in value:
-                self.read(item)
-        else:
+        elif not isinstance(value, list | tuple):
             self._add(self._role, as_parts(value), joins=True)
+        elif id(value) not in self._entered:
+            self._entered.add(id(value))
+            self._read_list(value)
+            self._entered.remove(id(value))
+
+    def _read_list(self, items: Sequence[Any]) -> None:
+        for item in items:
+            # A long history is read again for each call, so its usual message is spelled out.
+            if type(item) is dict and len(item) == 2 and item.get("role") in _SPEAKERS:
+                text = item.get("content")
+                if type(text) is str and text:
+                    parts = [{"type": "text", "content": text}]
+                    self.messages.append({"role": item["role"], "parts": parts})
+                    self._open = None
+                    continue
+            self.read(item)
 
     def _read_object(self, fields: dict[str, Any]) -> None:
         role = fields.get("role")
         kind = fields.get("type")
-        if role is not None:
-            self._read_message(_ROLES.get(getattr(role, "value", role), self._role), fields)
+        if role in _ROLES or (role is not None and fields.keys() & {"content", "parts"}):
+            self._read_message(_ROLES.get(role or "", self._role), fields)
         elif kind == "constructor" and "kwargs" in fields:  # LangChain's dumpd
             self._read(fields["kwargs"])
         elif kind in _ROLES and isinstance(fields.get("data"), dict):  # its message_to_dict
@@ -111,12 +127,14 @@ class _Reader:
         if "type" in fields:
             return False
         inner = first_of(fields, _LIST_KEYS)
-        if not (isinstance(inner, list) or (inner and "model" in fields)):
+        is_list = isinstance(inner, list) and not any(isinstance(i, _SCALARS) for i in inner[:1])
+        if not (is_list or (inner and "model" in fields)):
             inner = fields.get("prompt") if fields.keys() <= {"system", "prompt"} else None
         if inner is None:
             return False
-        for message in as_messages(first_of(fields, _SYSTEM_KEYS)):
-            self._add("system", message["parts"])
+        if self._role != "assistant":  # a Responses answer repeats its request's instructions
+            for message in as_messages(first_of(fields, _SYSTEM_KEYS)):
+                self._add("system", message["parts"])
         self._read(inner)
         return True
 
@@ -184,10 +202,12 @@ def _answer_parts(content: Any, fields: Block) -> list[Part]:
     if len(fields) == 2 and content:
         return parts
     extras = fields.get("additional_kwargs") or fields
-    if not any(part["type"] == "reasoning" for part in parts):
-        parts[:0] = reasoning(first_of(extras, ("reasoning_content", "reasoning")))
+    thoughts = extras.get("reasoning_content") or extras.get("reasoning")
+    if thoughts and not any(part["type"] == "reasoning" for part in parts):
+        parts[:0] = reasoning(thoughts)
     parts += as_parts(extras.get("refusal"))
-    if audio := plain(extras.get("audio")):
+    if extras.get("audio"):
+        audio = plain(extras["audio"])
         parts += [media_part("audio", audio), *as_parts(audio.get("transcript"))]
     calls = [*(fields.get("tool_calls") or ()), *(fields.get("invalid_tool_calls") or ())]
     if not calls and extras.get("function_call"):

@@ -17,7 +17,8 @@ _NAME_KEYS = ("name", "toolName", "tool_name")
 _ARGUMENT_KEYS = ("arguments", "input", "args", "tool_kwargs")
 _RESPONSE_KEYS = ("response", "result", "output", "content", "outputs", "results", "error")
 # What a provider adds for its own use.
-_BOOKKEEPING = frozenset(("type", "status", "cache_control", "encrypted_content", *_ID_KEYS))
+_OPAQUE = frozenset(("cache_control", "encrypted_content"))
+_BOOKKEEPING = _OPAQUE.union(("type", "status", *_ID_KEYS))
 _MEDIA_TYPES = frozenset(
     """image audio video file blob binary uri media document resource_link computer_screenshot
     image_url audio_url video_url input_image input_audio output_audio input_video input_file
@@ -37,7 +38,7 @@ def parse_if_json(value: object) -> Any:
 
 def plain(value: Any) -> Any:
     """An SDK's pydantic object as a dict, and anything else as it is."""
-    if hasattr(value, "model_dump") and not isinstance(value, type):
+    if type(value) is not dict and hasattr(value, "model_dump") and not isinstance(value, type):
         return value.model_dump(exclude_none=True, warnings=False)
     return value
 
@@ -113,6 +114,8 @@ def _call_id(block: Block, name: object) -> str | None:
 
 def _result(value: Any) -> Any:
     """What a tool gave. Blocks of text become one text, and images lose their bytes."""
+    if type(value) is str:
+        return parse_if_json(value)
     value = plain(value)
     is_wrapped = isinstance(value, dict) and value.keys() == {"type", "value"}
     if is_wrapped and value["type"] in _VERCEL_OUTPUTS:
@@ -183,7 +186,7 @@ def _built_in_call(kind: str, block: Block) -> list[Part]:
 def _other(kind: str, block: Block) -> list[Part]:
     if kind == "other" and "content" in block:
         return [dict(block)]
-    return [{"type": "other", "name": kind, "content": _without(block, _BOOKKEEPING - {"id"})}]
+    return [{"type": "other", "name": kind, "content": _without(block, _OPAQUE)}]
 
 
 def _without(block: Block, keys: frozenset[str]) -> dict[str, Any]:

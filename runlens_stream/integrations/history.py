@@ -207,10 +207,10 @@ def _digested(messages: Sequence[Message]) -> tuple[list[Message], _Digests]:
     for message in messages:
         role = message["role"]
         parts = message["parts"]
-        if len(parts) == 1 and parts[0]["type"] == "text":  # most are, so this is spelled out
+        if len(parts) == 1 and parts[0]["type"] != "reasoning":  # most are, so this is spelled out
             fitting.append(message)
             roles.append(role)
-            said.append(hash((role, parts[0]["content"])))
+            said.append(hash((role, _key(parts[0]))))
             thought.append(0)
             continue
         for group in _groups(parts):
@@ -228,8 +228,12 @@ def _is_reasoning(part: Part) -> bool:
     return bool(part["type"] == "reasoning")
 
 
-def _key(part: Part) -> str | tuple[bytes]:
-    return str(part["content"]) if part["type"] == "text" else (_encoded(part),)
+def _key(part: Part) -> object:
+    if part["type"] == "text":
+        return part["content"]
+    if type(part.get("response")) is str:
+        return (part["id"], part["response"])
+    return (_encoded(part),)
 
 
 def _encoded(value: object) -> bytes:
