@@ -4,14 +4,15 @@ Some frameworks put a call's id only on the model's answer. Most report nothing 
 a call, and a hand-written loop reports nothing at all: the next prompt then shows what happened.
 """
 
+import json
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from runlens_stream._support.cache import LruCache
 from runlens_stream.events.parts import parse_if_json
-from runlens_stream.integrations.steps import Step, StepError
+from runlens_stream.integrations.steps import ContentPolicy, Step, StepError
 
 _REMEMBERED = 1024
 _READ_CHARACTERS = 4096
@@ -22,22 +23,52 @@ _ERROR_TEXT = re.compile(
 )
 
 
+Outcome = Literal["succeeded", "failed", "refused", "skipped"]
+
+
+class ToolCall(NamedTuple):
+    """What a model asks for."""
+
+    id: str
+    name: str
+    arguments: Any
+    takes_json: bool = True
+
+    def as_step(self, content: ContentPolicy, tools: Container[str] | None = None) -> Step:
+        """It has a failure if it cannot run as written, with only `tools` to choose from."""
+        step = Step("tool", self.name, call_id=self.id)
+        content.take_arguments(step, self.arguments)
+        if tools is not None and self.name not in tools:
+            cause = f"the model was offered no tool named {self.name}"
+            step.failure = StepError("unknown_tool", cause)
+        elif self.takes_json and self.arguments and isinstance(self.arguments, str):
+            try:
+                json.loads(self.arguments)
+            except ValueError as error:
+                step.failure = StepError(
+                    "invalid_arguments", f"the arguments are not JSON: {error}"
+                )
+        return step
+
+
 class ToolResult(NamedTuple):
     """What an agent tells a model about a tool call."""
 
     call_id: str
     content: Any
-    is_error: bool = False  # where the format has such a flag
+    outcome: Outcome | None = None  # where the format says
 
     def failure(self) -> StepError | None:
-        """By the flag or, as most formats have none, by an `error` field or an error's wording."""
+        """By its outcome or, as most formats give none, an `error` field or an error's wording."""
+        if self.outcome not in (None, "failed"):
+            return None
         text = _text_of(self.content)
         if text.startswith("{") and "rror" in text[:_READ_CHARACTERS]:
             fields = parse_if_json(text)
         else:
             fields = self.content
         worded = _ERROR_TEXT.match(text)
-        if worded or self.is_error:
+        if worded or self.outcome == "failed":
             return StepError((worded and worded["code"]) or "tool_error", text or None)
         if not isinstance(fields, dict):
             return None
@@ -67,6 +98,7 @@ class Offer:
     tool: Step
     parent: str | None
     is_announced: bool = False  # its `tool.requested` is written
+    has_waited: bool = False  # its run has asked a person since
 
 
 class Offers:

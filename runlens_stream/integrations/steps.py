@@ -127,6 +127,11 @@ class Step:
     unanswered: Calls = ()  # left waiting for approval
     denials: Calls = ()  # refused, so they never ran
 
+    @property
+    def is_failure_unknown(self) -> bool:
+        """It has no failure, or one of no particular type."""
+        return self.failure is None or self.failure.code == "error"
+
     def label(
         self,
         *,

@@ -5,7 +5,7 @@ from typing import Any
 
 from runlens_stream.explain.outcomes import WAITING
 from runlens_stream.integrations.history import History, spread
-from runlens_stream.integrations.offers import Offer, Offers
+from runlens_stream.integrations.offers import Offer, Offers, ToolResult
 from runlens_stream.integrations.steps import Step, StepError
 
 Event = dict[str, Any]
@@ -48,6 +48,8 @@ class Timeline:
         if (self.is_waiting or step.approval == "pending") and not step.failure:
             self._resumable, self._pending = self._resumable | self._pending, {}
             self.is_paused, self.is_interrupted = True, False
+            for offer in self.offers:
+                offer.has_waited = True
             return [*events, self.wait(step.id, step.ended)]
         if not step.failure:  # it went on without them, which is all that some frameworks show
             events += [
@@ -130,14 +132,41 @@ class Timeline:
 
     def settle(self, offer: Offer) -> list[Event]:
         """End an offer that has been taken, and that no tool was seen to run."""
-        events = [] if offer.is_announced else [self._request(offer.tool, offer.parent)]
-        return events + self.close(offer.tool)
+        tool = offer.tool
+        events = []
+        if asked := self._take_request(tool.call_id or ""):
+            tool.id = asked
+        elif not offer.is_announced:
+            events.append(self._request(tool, offer.parent))
+        return events + self.close(tool)
+
+    def note_result(self, result: ToolResult, output: object, at: float) -> list[Event]:
+        """End the call that a model is told the result of, unless its tool was seen to run."""
+        offer = self.offers.take(result.call_id)
+        waiting = self._pending.get(result.call_id) or self._resumable.get(result.call_id)
+        if offer is None and waiting and result.outcome:
+            offer = Offer(replace(waiting, approval=None), None, is_announced=True)
+        if offer is None or (result.outcome == "skipped" and not offer.is_announced):
+            return []
+        tool = offer.tool
+        failure = result.failure()
+        # Frameworks tell a model of a person's refusal as they do of an error.
+        if result.outcome == "refused" or (failure and offer.has_waited and not tool.failure):
+            tool.approval = "denied"
+        tool.failure = failure or tool.failure
+        tool.output = output
+        tool.ended = at
+        # A tool that ran under another name may have been this one.
+        is_doubtful = self.offers.has_strangers and not (offer.is_announced or tool.failure)
+        return [] if is_doubtful else self.settle(offer)
 
     def _abandon_offers(self, run: Step) -> list[Event]:
         events = []
         for offer in self.offers:
             tool = offer.tool
-            if offer.is_announced and self.offers.take(tool.call_id or ""):
+            # A call that cannot run is a failure, unless the run went well without an answer to it.
+            is_told = offer.is_announced or (tool.failure and run.failure)
+            if is_told and self.offers.take(tool.call_id or ""):
                 unanswered = StepError("no_result", "no result was sent", status="cancelled")
                 tool.failure = tool.failure or unanswered
                 tool.ended = run.ended
@@ -148,7 +177,8 @@ class Timeline:
         own_id = step.id
         offer = self.offers.take_for(step)
         step.call_id = step.call_id or (offer and offer.tool.call_id) or step.id
-        step.digest = step.digest or (offer.tool.digest if offer else None)
+        if offer and step.digest is None:
+            step.digest, step.input = offer.tool.digest, offer.tool.input
         events = []
         if asked := self._take_request(step.call_id):
             step.id = asked  # the call that waited for approval goes on: it is not a second one

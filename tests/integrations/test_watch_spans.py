@@ -2,7 +2,7 @@
 
 from tests.integrations.support import counts, run_python, runs_in, types
 
-FRAMEWORKS = ("pydantic-ai", "langchain", "openai-agents")
+FRAMEWORKS = ("pydantic-ai", "langchain", "openai", "anthropic")
 AGENT = """
     import runlens_stream
     from opentelemetry import trace

@@ -63,7 +63,8 @@ class LiveRun:
         self.recorder.send(self.run_id, self.timeline.start(step), self.workspace, begins=True)
 
     def send(self, events: Sequence[Event]) -> None:
-        self.recorder.send(self.run_id, events, self.workspace)
+        if events:
+            self.recorder.send(self.run_id, events, self.workspace)
 
     def wait(self) -> None:
         """Say that it waits for a person, while its outermost call stays open."""
@@ -74,18 +75,8 @@ class LiveRun:
 
     def note_results(self, results: Iterable[ToolResult], content: ContentPolicy) -> None:
         """Record the tool calls that a model is told of, and that nothing else has reported."""
-        offers = self.timeline.offers
         for result in results:
-            offer = offers.take(result.call_id)
-            if offer is None:
-                continue
-            tool = offer.tool
-            tool.failure = result.failure() or tool.failure
-            tool.output = content.keep(result.content)
-            tool.ended = time.time()
-            # A tool that ran under another name may have been this one.
-            if offer.is_announced or tool.failure or not offers.has_strangers:
-                self.send(self.timeline.settle(offer))
+            self.send(self.timeline.note_result(result, content.keep(result.content), time.time()))
 
 
 class LiveCall:
@@ -107,12 +98,14 @@ class LiveCall:
         self.outer: LiveCall | None = None
         self.refresh: Callable[[], Step] | None = None  # for what is set after the start
         self.wire: Step | None = None  # a model call as its SDK sent and received it
+        self.unreported_failure: StepError | None = None  # that its framework hides
         self.generators: list[FrameType] = []
         self.run = run
         self.is_root = self.is_shown = self.is_closed = False
         self._begin_run = begin_run
         self._last_agent_failure: StepError | None = None
         self._error_at_start = id(sys.exception())  # one that is being cleaned up after
+        self._read_wire: Callable[[], None] | None = None
         self._live_text: LiveText | None = None
         self._text_source: tuple[str, bool] | None = None
         self._lock = threading.RLock()
@@ -128,6 +121,25 @@ class LiveCall:
         holder = self._holder()
         return holder.step.id if holder and holder.is_shown else None
 
+    @property
+    def agent_anchor(self) -> str | None:
+        """The event that the tools which this model call asks for point to."""
+        holder = self.parent and self.parent._holder()
+        while holder and holder.step.kind == "node" and holder.parent:
+            holder = holder.parent._holder()
+        return holder.anchor if holder else None
+
+    def attach_wire(self, wire: Step, read_answer: Callable[[], None]) -> None:
+        """This model call's request is going out. `read_answer` is called before it closes."""
+        with self._lock:
+            self.wire = wire
+            self._read_wire = read_answer
+            was_shown = self.is_shown
+            self.open()
+            if was_shown and self.run and not self.step.input:
+                self._describe_request()
+                self.run.send(self.run.timeline.late_prompt(self.step))
+
     def open(self) -> None:
         """Write the first events, once. An invisible step may become visible on a later try."""
         with self._lock:
@@ -135,7 +147,7 @@ class LiveCall:
                 return
             if refresh := self.refresh:
                 self.step = refresh()
-            self._take_from_wire()
+            self._describe_request()
             if self.step.kind != "other":
                 self._place()
 
@@ -144,6 +156,14 @@ class LiveCall:
         with self._lock:
             if self.refresh:
                 self.open()
+
+    def write(self, source: str, kind: str, chunk: str, *, capture: bool) -> None:
+        """A chunk of `text` or `reasoning`. One of any other kind is only a sign of progress."""
+        live = self.live_text(source, capture=capture)
+        if live and kind in ("text", "reasoning"):
+            live.add(kind, chunk)
+        elif live:
+            live.progress()
 
     def live_text(self, source: str, *, capture: bool) -> LiveText | None:
         """Where `source` writes the answer as it comes. None if another source does so already.
@@ -171,6 +191,8 @@ class LiveCall:
 
     def close(self, final: Step | None = None) -> None:
         """`final` replaces what was known of the step, but for the ids already written."""
+        if self._read_wire:
+            self._read_wire()
         if self._live_text:
             self._live_text.close()
         with self._lock:
@@ -187,28 +209,39 @@ class LiveCall:
             self.open()
             self._take_from_wire()
             step = self.step
+            if step.is_failure_unknown:
+                step.failure = self.unreported_failure or step.failure
             if self._is_cut_by_sigterm():
                 step.failure = termination_error()
                 if self.is_shown and not self.is_root:  # only the run has failed
                     step.failure.status = "cancelled"
             self.is_closed = True
             self._write_ending()
-            step.input = step.output = self.wire = self._live_text = None
+            step.input = step.output = self.wire = self._read_wire = self._live_text = None
+
+    def _describe_request(self) -> None:
+        for name in _FRAMEWORKS_FIRST if self.wire else ():
+            setattr(self.step, name, getattr(self.step, name) or getattr(self.wire, name))
 
     def _take_from_wire(self) -> None:
         step, wire = self.step, self.wire
         if wire is None:
             return
-        for name in _FRAMEWORKS_FIRST:
-            setattr(step, name, getattr(step, name) or getattr(wire, name))
+        self._describe_request()
         for name in _WIRES_FIRST:
             setattr(step, name, getattr(wire, name) or getattr(step, name))
         step.offers = ()
+        # Answered after all, by a fallback that does not use these SDKs.
+        is_made_good = (
+            step.failure is None
+            and any((step.usage or {}).values())
+            and not (wire.usage or wire.first_token_ms)
+        )
         if self.source == RECORD_SOURCE:  # what its author hands over stands
             step.usage = (wire.usage or {}) | (step.usage or {}) or None
         else:  # a framework says 0 for what was not reported
             step.usage = wire.usage or (step.usage if any((step.usage or {}).values()) else None)
-        if wire.failure and (step.failure is None or step.failure.code == "error"):
+        if wire.failure and step.is_failure_unknown and not is_made_good:
             step.failure = wire.failure
 
     def _is_cut_by_sigterm(self) -> bool:

@@ -154,8 +154,7 @@ class ModelCall(Block):
             return
         if chunk and self._call:
             self._chunks.setdefault(kind, []).append(chunk)
-            if live := self._call.live_text(SOURCE, capture=True):
-                live.add(kind, chunk)
+            self._call.write(SOURCE, kind, chunk, capture=True)
 
 
 class ToolCall(Block):

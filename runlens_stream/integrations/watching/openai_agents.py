@@ -4,6 +4,8 @@ The runner announces each model call, whatever the model. A model may add a span
 which then describes that same call.
 """
 
+import sys
+from collections.abc import Callable
 from typing import Any
 
 from agents import Usage
@@ -12,6 +14,7 @@ from agents.tracing import (
     FunctionSpanData,
     GenerationSpanData,
     GuardrailSpanData,
+    HandoffSpanData,
     ResponseSpanData,
     Span,
     Trace,
@@ -22,6 +25,7 @@ from agents.tracing import (
     get_trace_provider,
 )
 from agents.tracing.provider import DefaultTraceProvider
+from wrapt import wrap_function_wrapper
 
 from runlens_stream._support.cache import LruCache
 from runlens_stream.integrations.recording.calls import LiveCall
@@ -39,7 +43,9 @@ class RunLensTraceProcessor(TracingProcessor):
         self._tracer = tracer
         self._resumed: LruCache[str, str] = LruCache(10_000)  # outermost span to its trace
         self._describing: LruCache[str, LiveCall] = LruCache(10_000)  # a model's span to its call
+        self._answered: LruCache[LiveCall, None] = LruCache(10_000)  # by their models' spans
         add_trace_processor(self)
+        wrap_function_wrapper("agents.tracing.spans", "SpanImpl.set_error", self._on_set_error)
 
     def register(self) -> None:
         """Come back after `set_trace_processors` has replaced us."""
@@ -58,6 +64,12 @@ class RunLensTraceProcessor(TracingProcessor):
     def on_trace_start(self, trace: Trace) -> None:
         with self._tracer.guard():
             step = Step("agent", trace.name, conversation_id=trace.trace_id, is_workflow=True)
+            metadata = dict(getattr(trace, "metadata", None) or {})
+            step.label(
+                session_id=getattr(trace, "group_id", None),
+                user_id=metadata.pop("user_id", None),
+                metadata=metadata,
+            )
             self._tracer.start(SOURCE, trace.trace_id, None, step, encloses=False).open()
 
     def on_trace_end(self, trace: Trace) -> None:
@@ -74,9 +86,7 @@ class RunLensTraceProcessor(TracingProcessor):
                 call = self._tracer.start(SOURCE, span.span_id, parent_key, Step("tool", data.name))
                 self._tracer.open_soon(call, lambda: self._with_arguments(call.step, data))
             else:
-                is_agent = isinstance(data, AgentSpanData)
-                step = Step("agent", data.name) if is_agent else Step("other")
-                self._tracer.start(SOURCE, span.span_id, parent_key, step).open()
+                self._tracer.start(SOURCE, span.span_id, parent_key, _step(data)).open()
 
     def on_function_tool_call_id(self, span: Span[FunctionSpanData], call_id: str) -> None:
         with self._tracer.guard():
@@ -120,6 +130,16 @@ class RunLensTraceProcessor(TracingProcessor):
     def force_flush(self) -> None:
         self._tracer.recorder.flush()
 
+    def _on_set_error(
+        self, set_error: Callable[..., Any], span: Any, args: Any, kwargs: Any
+    ) -> Any:
+        """The SDK redacts an error that it handles, but says so while it is handling it."""
+        with self._tracer.guard():
+            call = self._tracer.find(SOURCE, span.span_id)
+            if call and call.step.kind == "tool":
+                call.unreported_failure = self._tracer.escaping(SOURCE, span.span_id)
+        return set_error(*args, **kwargs)
+
     def _resume_trace(self, span: Span[Any]) -> None:
         """A run that goes on after an approval reports neither a trace's start nor its end."""
         root = self._tracer.find(SOURCE, span.trace_id)
@@ -144,13 +164,19 @@ class RunLensTraceProcessor(TracingProcessor):
         else:  # a retry, or a model that is called outside the runner
             call = self._tracer.start(SOURCE, span.span_id, parent_key, Step("llm"))
         self._describe_model(call.step, span.span_data)
-        call.open()
+        if call.step.name:
+            call.open()
+        else:  # the wire will name it
+            self._tracer.open_soon(call, lambda: call.step)
 
     def _end_announced_model(self, span: Span[Any], call: LiveCall) -> None:
         self._describe_model(call.step, span.span_data)
-        if span.error:
-            call.step.failure = _failure(span)
+        failure = _failure(span) and (StepError.of(sys.exception()) or _failure(span))
+        if failure:
+            call.step.failure = failure
             call.close()
+        else:
+            self._answered[call] = None
 
     def _describe_model(self, step: Step, data: GenerationSpanData | ResponseSpanData) -> None:
         content, usage = self._tracer.content, data.usage or {}
@@ -177,16 +203,40 @@ class RunLensTraceProcessor(TracingProcessor):
                 is_refusal = step.failure.code == _REPORTED
                 step.approval = "denied" if is_refusal else None
         elif isinstance(data, GuardrailSpanData):
+            if data.triggered:
+                step.failure = StepError("tripwire", "its tripwire was triggered", status="blocked")
             if data.triggered and call.parent and call.parent.step.approval:
                 call.parent.step.failure = StepError(_REPORTED, f"blocked by {data.name}")
+        elif isinstance(data, HandoffSpanData) and data.to_agent:
+            step.kind, step.name, step.input = "handoff", data.to_agent, data.from_agent
+            _withdraw_handoffs(call)
         elif isinstance(data, AgentSpanData):
-            if model := self._announced_call(span.span_id):  # it raised, so it has no end
+            model = self._announced_call(span.span_id)  # the runner raised, so it has no end
+            has_answered = model and model.wire and model.wire.ended and not model.wire.failure
+            if model and not (has_answered or model in self._answered):
                 model.step.failure = step.failure or StepError("CancelledError", status="cancelled")
             self._tracer.end(SOURCE, (span.span_id, "model"))
 
     def _with_arguments(self, step: Step, data: FunctionSpanData) -> Step:
         self._tracer.content.take_arguments(step, data.input)
         return step
+
+
+def _step(data: object) -> Step:
+    if isinstance(data, AgentSpanData):
+        return Step("agent", data.name)
+    if isinstance(data, GuardrailSpanData):
+        return Step("guardrail", data.name)
+    return Step("other")  # a handoff too, until its target is known
+
+
+def _withdraw_handoffs(handoff: LiveCall) -> None:
+    """A model asks for one as for a tool. The turn's real tools have all been run by now."""
+    if run := handoff.find_run():
+        offers = run.timeline.offers
+        for offer in offers:
+            if offer.tool.call_id and not offer.tool.failure:
+                offers.take(offer.tool.call_id)
 
 
 def _failure(span: Span[Any]) -> StepError | None:

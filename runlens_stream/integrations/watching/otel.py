@@ -1,9 +1,11 @@
 """The span processor, for frameworks that speak OpenTelemetry."""
 
 from collections.abc import Callable
+from typing import Any
 
-from opentelemetry import trace
+from opentelemetry import propagate, trace
 from opentelemetry.context import Context
+from opentelemetry.propagators.textmap import TextMapPropagator
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, DEFAULT_OFF, Sampler
 
@@ -64,6 +66,26 @@ def _key(span: ReadableSpan) -> tuple[int, int]:
     return span.context.trace_id, span.context.span_id
 
 
+class _WithoutSpans(TextMapPropagator):
+    """Spans that exist only on our account must not add a `traceparent` to the agent's requests."""
+
+    def __init__(self, propagator: TextMapPropagator) -> None:
+        self._propagator = propagator
+
+    @property
+    def fields(self) -> set[str]:
+        return self._propagator.fields
+
+    def extract(self, *args: Any, **kwargs: Any) -> Context:
+        return self._propagator.extract(*args, **kwargs)
+
+    def inject(
+        self, carrier: Any, context: Context | None = None, *args: Any, **kwargs: Any
+    ) -> None:
+        without = trace.set_span_in_context(trace.INVALID_SPAN, context)
+        self._propagator.inject(carrier, without, *args, **kwargs)
+
+
 class OpenTelemetry:
     """Joins the global tracer provider, or installs one if there is none."""
 
@@ -71,6 +93,7 @@ class OpenTelemetry:
         self._is_ours = isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider)
         if self._is_ours:
             trace.set_tracer_provider(TracerProvider())
+            propagate.set_global_textmap(_WithoutSpans(propagate.get_global_textmap()))
         # Not checked for its class: Logfire's wraps the SDK's and has the same method.
         self._provider = trace.get_tracer_provider()
         self._provider.add_span_processor(  # type: ignore[attr-defined]

@@ -4,12 +4,13 @@ import contextlib
 import os
 import sys
 import time
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator
 from functools import partial
 from queue import SimpleQueue
 
 from runlens_stream._support.cache import LruCache
 from runlens_stream._support.threads import start_daemon
+from runlens_stream.integrations.offers import Offer, ToolCall
 from runlens_stream.integrations.recording.calls import LiveCall, LiveRun, new_run_id
 from runlens_stream.integrations.recording.context import current_call, enclosing, make_current
 from runlens_stream.integrations.recording.recorder import Recorder
@@ -87,6 +88,15 @@ class Tracer:
             start_daemon("runlens-watch", partial(self._settle, self._unsettled))
         self._unsettled.put((time.monotonic() + _SETTLING_SECONDS, call))
 
+    def offer(
+        self, model: LiveCall, calls: Iterable[ToolCall], tools: Container[str] | None = None
+    ) -> None:
+        """Note the tool calls that a model has asked for, unless the wire has."""
+        if model.wire is None and model.run:
+            for asked in calls:
+                offer = Offer(asked.as_step(self.content, tools), model.agent_anchor)
+                model.run.timeline.offers.add(asked.id, offer)
+
     def escaping(self, source: str, key: Hashable) -> StepError | None:
         """The exception that is leaving the call now, which frameworks often do not report."""
         entry, error = self._open.get((source, key)), sys.exception()
@@ -102,10 +112,13 @@ class Tracer:
         if call.is_root and conversation and call.run and call.run.timeline.is_paused:
             self._paused[conversation] = call.run
 
+    def new_run(self, source: str, step: Step) -> LiveRun:
+        return LiveRun(self.recorder, new_run_id(step.name), source, self._workspace)
+
     def _run(self, source: str, step: Step) -> LiveRun:
         """A conversation that waited for approval goes on in the same run."""
         paused = self._paused.pop(step.conversation_id or "")
-        return paused or LiveRun(self.recorder, new_run_id(step.name), source, self._workspace)
+        return paused or self.new_run(source, step)
 
     def _settle(self, unsettled: SimpleQueue[tuple[float, LiveCall]]) -> None:
         while True:

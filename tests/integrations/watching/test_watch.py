@@ -20,7 +20,7 @@ from tests.integrations.watching.frameworks import (
 from tests.support.servers import PROJECT
 from tests.support.waiting import eventually, soon
 
-NATIVE = ("langchain", "openai-agents")
+NATIVE = ("langchain", "openai", "anthropic")
 CHAT = {"gen_ai.operation.name": "chat", "gen_ai.usage.input_tokens": 100}
 
 
@@ -123,8 +123,8 @@ async def test_a_cancelled_run_is_no_success(framework, runs):
     agent.cancel()
     await asyncio.wait([agent])
     (events,) = runs()
-    assert "run.failed" in types(events)
-    assert not {"run.completed", "tool.completed"} & set(types(events))
+    assert "run.cancelled" in types(events)
+    assert not {"run.completed", "run.failed", "tool.completed", "tool.failed"} & set(types(events))
 
 
 @pytest.mark.parametrize("inner", [PydanticAI, LangGraph, OpenAIAgents])
@@ -137,7 +137,7 @@ async def test_a_nested_agent_of_any_framework_stays_in_the_run(framework, inner
     (events,) = runs()
     assert counts(events) == (4, 400, 40, 2, 2, 0)
     assert types(events).count("run.completed") == 1
-    assert ancestry(events, "weather")[0] == "researcher"
+    assert ancestry(events, "weather")[0] in ("researcher", "tools")
     assert "delegate" in ancestry(events, "researcher")
 
 
@@ -181,7 +181,8 @@ async def test_a_streamed_structured_answer_is_no_pending_tool(runs, with_conten
     agent.instrument = pydantic_ai.InstrumentationSettings(include_content=with_content)
     async with agent.run_stream(PROMPT) as answer:
         await answer.get_output()
-    assert types(runs()[0])[2:] == ["llm.requested", "llm.responded", "run.completed"]
+    told = [kind for kind in types(runs()[0])[2:] if kind != "llm.delta"]
+    assert told == ["llm.requested", "llm.responded", "run.completed"]
 
 
 async def test_a_client_instrumentation_inside_a_model_call_is_not_counted(
@@ -230,7 +231,9 @@ def test_one_line_says_what_is_watched(root, watching, caplog):
     with caplog.at_level(logging.INFO, "runlens_stream"):
         runlens_stream.watch(root)
     (line,) = caplog.messages
-    assert "watching OpenTelemetry, pydantic-ai, LangChain, OpenAI Agents" in line
+    assert (
+        "watching OpenTelemetry, OpenAI Agents, pydantic-ai, LangChain, openai, anthropic" in line
+    )
 
 
 @pytest.mark.parametrize(

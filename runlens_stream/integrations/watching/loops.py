@@ -1,0 +1,133 @@
+"""Hand-written loops: the runs of model calls that no framework and no `record()` contains.
+
+A request that carries the result of a tool call belongs to the run in which the call was asked
+for. Any other request begins a run. Some servers give every conversation the same call ids, so
+where more than the id is in doubt, a request begins a run too, and never joins another user's.
+"""
+
+import os
+import sys
+import threading
+from contextvars import ContextVar
+from multiprocessing.util import Finalize
+
+from runlens_stream._support.cache import LruCache
+from runlens_stream.integrations.recording.calls import LiveCall, LiveRun
+from runlens_stream.integrations.steps import Step, StepError
+from runlens_stream.integrations.watching.tracer import Tracer
+from runlens_stream.integrations.wire.dialect import Answer, Request
+
+_UNIQUE_ID_CHARACTERS = 20  # OpenAI's and Anthropic's are longer, and counters are shorter
+_REMEMBERED_LOOPS = 10_000
+
+
+class Loop:
+    def __init__(self, run: LiveRun) -> None:
+        self.run = run
+        self.root: LiveCall | None = None
+        self.awaited: list[str] = []  # call ids
+        self.question = 0
+        self.answer_id: str | None = None
+
+    def end(self, failure: StepError | None) -> None:
+        if self.root:
+            self.root.step.failure = failure
+            self.root.close()
+
+
+_latest: ContextVar[Loop | None] = ContextVar("runlens_loop", default=None)
+
+
+class Loops:
+    """Any thread may use it."""
+
+    def __init__(self, tracer: Tracer) -> None:
+        self._tracer = tracer
+        self._begin_process()
+        os.register_at_fork(after_in_child=self._begin_process)
+
+    def _begin_process(self) -> None:
+        self._awaiting: dict[str, list[Loop]] = {}
+        self._loops = LruCache[Loop, Loop](_REMEMBERED_LOOPS, on_evict=self._give_up)
+        self._lock = threading.RLock()
+        self._has_exit_handler = False
+
+    def enter(self, request: Request, model: str | None, source: str) -> Loop:
+        """The loop that a request goes on with or begins. Its `root` is open."""
+        with self._lock:
+            loop = self._find(request)
+            if loop:
+                self._forget(loop)  # so that a second request with these results is no part of it
+        step = Step("agent", model)
+        step.label(
+            session_id=request.session_id, user_id=request.user_id, metadata=request.metadata
+        )
+        loop = loop or Loop(self._tracer.new_run(source, step))
+        if loop.root is None or loop.root.is_closed:
+            run = loop.run
+            loop.root = LiveCall(step, source, None, begin_run=lambda _: run)
+            loop.root.open()
+        loop.question = _digest(request.question)
+        _latest.set(loop)
+        return loop
+
+    def leave(
+        self, loop: Loop, request: Request, answer: Answer, failure: StepError | None
+    ) -> None:
+        """After a call. A loop that has ended can still go on, if its program tries again."""
+        if failure is None:
+            loop.awaited = [call.id for call in (*answer.tool_calls, *answer.approvals)]
+            loop.answer_id = answer.id
+        if loop.awaited:
+            self._remember(loop)
+        if failure or request.forces_tool or not answer.tool_calls:
+            loop.end(failure)
+
+    def _find(self, request: Request) -> Loop | None:
+        for result in reversed(request.results):
+            loops = self._awaiting.get(result.call_id, [])
+            if request.follows:
+                alike = [loop for loop in loops if loop.answer_id == request.follows]
+            else:
+                question = _digest(request.question)
+                alike = [loop for loop in loops if loop.question == question]
+            if not alike and len(result.call_id) >= _UNIQUE_ID_CHARACTERS:
+                alike = loops
+            if _latest.get() in alike:
+                return _latest.get()
+            if len(alike) == 1:
+                return alike[0]
+        return None
+
+    def _remember(self, loop: Loop) -> None:
+        with self._lock:
+            for call_id in loop.awaited:
+                self._awaiting.setdefault(call_id, []).append(loop)
+            self._loops[loop] = loop
+            if not self._has_exit_handler:
+                self._has_exit_handler = True
+                Finalize(None, self.give_up_all, exitpriority=1)  # before the recorder's
+
+    def _forget(self, loop: Loop) -> None:
+        self._loops.pop(loop)
+        for call_id in loop.awaited:
+            others = [other for other in self._awaiting.pop(call_id, []) if other is not loop]
+            if others:
+                self._awaiting[call_id] = others
+
+    def give_up_all(self) -> None:
+        """End the loops that still await results: by the uncaught exception, if there was one."""
+        with self._tracer.guard(), self._lock:
+            uncaught = StepError.of(getattr(sys, "last_value", None))
+            for loop in self._loops:
+                self._give_up(loop, uncaught if loop is _latest.get() else None)
+
+    def _give_up(self, loop: Loop, failure: StepError | None = None) -> None:
+        self._forget(loop)
+        cause = "the program never sent the results of the tools that the model asked for"
+        if loop.root and not loop.root.is_closed:
+            loop.end(failure or StepError("no_result", cause, status="cancelled"))
+
+
+def _digest(question: object) -> int:
+    return hash(repr(question))
