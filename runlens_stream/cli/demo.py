@@ -1,190 +1,149 @@
-"""The demo's agent: a process of its own that writes made-up runs at a watchable pace."""
+"""The demo's stories: a process of its own writes them as made-up runs, at a watchable pace."""
 
 import asyncio
-import contextlib
 import itertools
 import json
-import random
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import Any
 
 from runlens_stream.bus.event_bus import EventBus
+from runlens_stream.cli.demo_agent import Agent, Tool
 from runlens_stream.stores.local.store import LocalEventStore
 
-_MODEL = {"provider": "openai", "model": "gpt-4o-mini"}
-_VALIDATOR = {"hook_name": "RequiredOutputValidationHook"}
+Story = Callable[[Agent], Awaitable[None]]
+
+_SECONDS_BETWEEN_STORIES = 6
+_SALES_QUERY = "SELECT region, sum(total) AS sales\nFROM sales\nGROUP BY region"
 
 
-class Agent:
-    """The steps that the stories are told in."""
-
-    def __init__(self, bus: EventBus, folder: Path, pace: float) -> None:
-        self._bus = bus
-        self._folder = folder
-        self._pace = pace
-        self._random = random.Random(folder.name)  # noqa: S311 - only for pacing
-        self._calls = itertools.count(1)
-        self._state = "created"
-        self._context_tokens = 700
-        self._within: str | None = None
-
-    async def emit(
-        self, event_type: str, data: dict[str, Any], parent: str | None = None, took: float = 0
-    ) -> str:
-        seconds = (took or 0.05) * self._random.uniform(0.7, 1.3) * self._pace
-        await asyncio.sleep(seconds)
-        event = await self._bus.publish(
-            self._folder.name,
-            event_type,
-            data,
-            source=event_type.partition(".")[0],
-            parent_event_id=parent or self._within,
-            duration_ms=round(seconds * 1000, 1) if took else None,
+async def read_after_a_wrong_path(agent: Agent, name: str, contents: str) -> None:
+    wrong = f"/home/someone/exports/{name}"
+    await agent.say(
+        "I'll start with the export.",
+        Tool("read_csv", {"path": wrong}, error=f"no such file: {wrong}"),
+    )
+    recovery = {"strategy": "argument_correction", "reason": "file_not_found"}
+    async with agent.nested("recovery", recovery):
+        await agent.say(
+            "",
+            Tool("read_csv", {"path": f"input/{name}"}, contents),
+            reasoning="That folder does not exist. The instructions say that inputs are in input/.",
         )
-        return event.event_id
 
-    async def start(self, name: str, skill: str) -> None:
-        await self.emit("run.created", {"name": name, "plugin": skill, "plugin_version": "1.2.0"})
-        await self.emit("run.started", {})
-        await self.emit("skill.selected", {"skill_name": skill})
-        await self.emit("prompt.assembled", {"skill_name": skill})
-        await self.enter("model_thinking")
 
-    async def enter(self, state: str) -> None:
-        await self.emit("run.state_changed", {"from_state": self._state, "to_state": state})
-        self._state = state
-
-    async def think(self, output_tokens: int, response_type: str = "tool_call") -> None:
-        # The key shows that secrets never reach the log.
-        asked = await self.emit("llm.requested", _MODEL | {"api_key": "made-up-key"})
-        self._context_tokens += self._random.randrange(200, 900)
-        usage = {"input_tokens": self._context_tokens, "output_tokens": output_tokens}
-        answer = {**_MODEL, "response_type": response_type, "usage": usage}
-        await self.emit("llm.responded", answer, asked, took=1.2 + output_tokens / 400)
-
-    @contextlib.asynccontextmanager
-    async def nested(self, kind: str, data: dict[str, Any]) -> AsyncIterator[None]:
-        """The steps inside become children of one call."""
-        outer, self._within = self._within, await self.emit(f"{kind}.started", data)
-        yield
-        await self.emit(f"{kind}.completed", data)
-        self._within = outer
-
-    async def _request(self, tool: str, arguments: object) -> tuple[dict[str, str], str]:
-        call = {"tool_name": tool, "call_id": f"call_{next(self._calls)}"}
-        return call, await self.emit("tool.requested", {**call, "arguments": arguments})
-
-    async def be_refused(self, tool: str, reason: str, **arguments: object) -> None:
-        call, asked = await self._request(tool, arguments)
-        await self.emit("permission.denied", call | {"reason": reason}, asked)
-
-    async def use(
-        self, tool: str, took: float, error: str | None = None, **arguments: object
-    ) -> str:
-        call, asked = await self._request(tool, arguments)
-        await self.emit("permission.allowed", call | {"reason": "within the run's folder"}, asked)
-        await self.emit("tool.started", call, asked)
-        if error:
-            failure = {"status": "failed", "error_code": "file_not_found", "retryable": True}
-            await self.emit("tool.failed", {**call, **failure, "error_message": error}, asked, took)
-        else:
-            await self.emit("tool.completed", call | {"status": "succeeded"}, asked, took)
-        return asked
-
-    async def write(self, name: str, content: str) -> None:
-        asked = await self.use("write_file", 0.4, path=f"artifacts/{name}")
-        (self._folder / "artifacts").mkdir(exist_ok=True)
-        (self._folder / "artifacts" / name).write_text(content, encoding="utf-8")
-        await self.emit("artifact.created", {"path": f"artifacts/{name}"}, asked)
-
-    async def read_after_a_wrong_path(self, name: str) -> None:
-        await self.think(40)
-        wrong = f"/home/someone/exports/{name}"
-        await self.use("read_csv", 0.3, f"no such file: {wrong}", path=wrong)
-        recovery = {"strategy": "argument_correction", "reason": "file_not_found"}
-        async with self.nested("recovery", recovery):
-            await self.think(45)
-            await self.use("read_csv", 0.8, path=f"input/{name}")
-
-    async def finish(self, *required: str) -> None:
-        await self.think(90, "content")
-        await self.enter("validating")
-        missing = [name for name in required if not (self._folder / "artifacts" / name).exists()]
-        hook = await self.emit("hook.started", _VALIDATOR)
-        if missing:
-            await self.emit(
-                "hook.blocked", _VALIDATOR | {"reason": f"missing {missing[0]}"}, hook, 0.5
-            )
-        else:
-            await self.emit("hook.completed", _VALIDATOR, hook, 0.5)
-        for name in required:
-            if name in missing:
-                await self.emit(
-                    "artifact.rejected", {"path": f"artifacts/{name}", "reason": "missing"}
-                )
-            else:
-                await self.emit("artifact.validated", {"path": f"artifacts/{name}"})
-        await self.enter("failed" if missing else "completed")
-        if missing:
-            await self.emit(
-                "run.failed", {"error_message": f"missing required files: artifacts/{missing[0]}"}
-            )
-        else:
-            await self.emit("run.completed", {})
+async def sales_summary(agent: Agent) -> None:
+    await agent.start(
+        "Summarize sales",
+        "maya",
+        "You are a careful analyst. Inputs are in input/. Show the query behind each figure.",
+        "How did each region do last quarter? Give me a query that I can run again.",
+    )
+    await read_after_a_wrong_path(agent, "sales.csv", "18,204 rows: date, region, product, total")
+    totals = {"North": 482_100, "South": 301_750, "West": 298_400}
+    await agent.say("", Tool("run_sql", {"query": _SALES_QUERY}, totals, took=2))
+    await agent.write("", "summary.md", "North grew by 12%; the other regions were flat.")
+    await agent.say(
+        "North had the best quarter: $482,100, up 12%. South and West were flat, at about $300,000"
+        f" each.\n\nThis query gives the same figures:\n```sql\n{_SALES_QUERY};\n```\n"
+        "Most of North's growth came in the last five weeks, after the annual plan went on sale"
+        " there. If that holds, offering the plan in the other two regions is the obvious next"
+        " step. The summary is saved as summary.md.",
+        reasoning="North is the only region that moved. Lead with that, then give the query.",
+    )
+    await agent.finish("summary.md")
 
 
 async def release_notes(agent: Agent) -> None:
-    await agent.start("Draft the release notes", "release_notes")
-    async with agent.nested("agent", {"agent_name": "researcher"}):
-        await agent.think(60)
-        await asyncio.gather(
-            agent.use("git_log", 1.2, since="v2.3.0"),
-            agent.use("list_issues", 2.2, milestone="2.4"),
+    await agent.start(
+        "Draft the release notes",
+        "jon",
+        "You write release notes for users, not for developers. Delegate research.",
+        "Draft the notes for 2.4.",
+    )
+    task = "List what changed since v2.3.0."
+    async with agent.delegate("researcher", "You find facts in the repository.", task):
+        commits = "a41c9e2 Resume exports after a break\n7d02f1b Index titles for search"
+        issues = [{"number": 412, "title": "Export starts over on a bad network"}]
+        await agent.say(
+            "I'll read the history and the closed issues.",
+            Tool("git_log", {"since": "v2.3.0"}, commits, took=1.2),
+            Tool("list_issues", {"milestone": "2.4", "state": "closed"}, issues, took=2.2),
         )
-    await agent.think(620)
-    await agent.write(
-        "release_notes.md", "# 2.4\n\n- Exports resume after a break.\n- Search is faster.\n"
+        await agent.say("Two changes matter to users: exports resume (#412), and search is faster.")
+    notes = "# 2.4\n\n- Exports resume after a break.\n- Search is faster.\n"
+    await agent.write("That is enough for a draft.", "release_notes.md", notes)
+    await agent.say(
+        "The draft is in release_notes.md. It has two entries:\n\n1. Exports resume after a break,"
+        " where they used to start over.\n2. Search is faster, since titles are indexed.\n\n"
+        "I left out the changes that only developers would notice."
     )
     await agent.finish("release_notes.md")
 
 
-async def sales_summary(agent: Agent) -> None:
-    await agent.start("Summarize last quarter's sales", "sales_summary")
-    await agent.read_after_a_wrong_path("sales.csv")
-    await agent.think(180)
-    await agent.use("run_sql", 2.5, query="SELECT region, sum(total) FROM sales GROUP BY region")
-    await agent.think(480)
-    await agent.write("summary.md", "# Sales\n\nNorth grew by 12%; the other regions were flat.\n")
-    await agent.finish("summary.md")
-
-
 async def feedback_report(agent: Agent) -> None:
-    await agent.start("Analyze customer feedback", "feedback_analysis")
-    await agent.read_after_a_wrong_path("feedback.csv")
-    await agent.be_refused("http_get", "no network access", url="https://example.com/reviews")
-    await agent.think(700)
-    await agent.write("feedback_analysis.json", json.dumps({"themes": ["slow export", "sign-in"]}))
-    await agent.write(
-        "product_backlog.json", json.dumps([{"title": "Resume exports", "votes": 31}])
+    await agent.start(
+        "Analyze feedback",
+        "priya",
+        "You turn feedback into themes, a backlog and a report. Inputs are in input/.",
+        "What are customers asking for most?",
     )
+    await read_after_a_wrong_path(agent, "feedback.csv", "640 rows: date, plan, comment")
+    await agent.say(
+        "Public reviews would round this out.",
+        Tool("http_get", {"url": "https://example.com/reviews"}, refusal="no network access"),
+    )
+    themes = json.dumps({"themes": ["slow export", "sign-in"]})
+    await agent.write("I'll go on with the export alone.", "feedback_analysis.json", themes)
+    backlog = json.dumps([{"title": "Resume exports", "votes": 31}])
+    await agent.write("", "product_backlog.json", backlog)
+    await agent.say("Slow exports come first, with 31 mentions, and then trouble signing in.")
     await agent.finish("feedback_analysis.json", "product_backlog.json", "insight_report.md")
 
 
-_STORIES: tuple[Callable[[Agent], Awaitable[None]], ...] = (
-    release_notes,
+async def refund(agent: Agent) -> None:
+    await agent.start(
+        "Handle a refund",
+        "sam",
+        "You help with orders. A refund of over $100 needs a person's approval.",
+        "Order 7731 arrived broken. Can I get my money back?",
+    )
+    order = {"item": "Desk lamp", "paid": 149.0, "status": "delivered"}
+    await agent.say("I'm sorry about that. Let me look.", Tool("find_order", {"id": 7731}, order))
+    payment = Tool("refund", {"order": 7731, "amount": 149.0})
+    await agent.answer("You paid $149, so I'm asking a colleague to approve the refund.", payment)
+    await agent.wait_for_approval(payment)
+
+
+async def onboarding_plan(agent: Agent) -> None:
+    await agent.start(
+        "Plan an onboarding",
+        "lee",
+        "You help managers plan.",
+        "Plan the first month for a new support engineer.",
+    )
+    await agent.be_stopped(
+        "Week 1: set up accounts, read the twenty most common tickets, and sit in on calls.\n"
+        "Week 2: answer simple tickets, with a colleague reading each reply before it goes out.\n"
+        "Week 3: take a share of the queue alone, and write down whatever the"
+    )
+
+
+_STORIES: tuple[Story, ...] = (
     sales_summary,
+    release_notes,
     feedback_report,
+    refund,
+    onboarding_plan,
 )
 
 
 async def write_runs(root: Path, rounds: int, pace: float) -> None:
-    """Each round has a run that succeeds, one that recovers, and one that fails validation."""
+    """In each round one run recovers, one succeeds, one fails, one waits and one is cancelled."""
     store = LocalEventStore(root)
 
-    async def tell(story: Callable[[Agent], Awaitable[None]], delay: float) -> None:
-        await asyncio.sleep(delay * pace)
+    async def tell(story: Story, turn: int) -> None:
+        await asyncio.sleep((2 + turn * _SECONDS_BETWEEN_STORIES) * pace)
         folders = (
             store.run_dir(f"{story.__name__.replace('_', '-')}-{n}") for n in itertools.count(1)
         )
@@ -192,9 +151,7 @@ async def write_runs(root: Path, rounds: int, pace: float) -> None:
 
     async with EventBus(store) as bus:
         for _ in range(rounds):
-            await asyncio.gather(
-                *(tell(story, 2 + 7 * turn) for turn, story in enumerate(_STORIES))
-            )
+            await asyncio.gather(*(tell(story, turn) for turn, story in enumerate(_STORIES)))
 
 
 if __name__ == "__main__":

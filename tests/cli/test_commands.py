@@ -140,18 +140,21 @@ async def test_only_a_whole_runlens_log_is_adopted_and_only_ours_is_repaired(roo
         assert (await bus.publish("run", "note")).sequence == 3
 
 
-async def test_the_demo_shows_a_success_a_recovery_and_a_failure():
+async def test_the_demo_shows_a_run_of_each_ending_with_its_question():
     with ServerProcess("--speed", 50, "--rounds", 1, command="demo") as demo:
         async with http_client(demo.url) as api:
 
             async def finished():
                 runs = (await api.get("/api/runs")).json()["runs"]
-                return sum(run["status"] != "running" for run in runs) == 3 and runs
+                return sum(run["status"] != "running" for run in runs) == 5 and runs
 
             runs = await eventually(finished)
         assert (demo.stop(), demo.log) == (0, "")
     assert sorted((run["status"], run["failures"]) for run in runs) == [
+        ("cancelled", 0),
         ("completed", 0),
         ("completed", 1),
         ("failed", 1),
+        ("waiting", 0),
     ]
+    assert all(run["question"] and run["delta_count"] for run in runs)
