@@ -33,6 +33,12 @@ _NOTE_LONG_TASKS = """() => {
     for (const task of tasks.getEntries()) longest = Math.max(longest, task.duration);
   }).observe({ type: "longtask" });
 }"""
+_IS_WRITTEN = """() => {
+  const answer = document.querySelector(".column > .message:last-of-type");
+  return answer.dataset.status === "complete" && answer.textContent.endsWith("The end.");
+}"""
+_PARAGRAPH = "Sales in the north grew by a tenth, and were flat in the other regions. " * 6
+_CODE = "for region in regions:\n    print(region.name, region.total)\n" * 3
 
 
 @contextlib.contextmanager
@@ -116,7 +122,8 @@ def _heap_after_collection(devtools):
 def _publish_for(seconds, events, publish, rate):
     began = time.perf_counter()
     for tick in range(1, seconds * 20 + 1):
-        publish(list(itertools.islice(events, rate // 20)))
+        if batch := list(itertools.islice(events, rate // 20)):
+            publish(batch)
         time.sleep(max(0, began + tick / 20 - time.perf_counter()))
     return seconds * rate / (time.perf_counter() - began)
 
@@ -142,4 +149,58 @@ def page_flood(seconds=60, rate=1000):
         figure(name, heaps[1] - heaps[0], "MiB", ("<", 1), note)
 
 
-WORKLOADS = (page_open, page_delay, page_flood)
+def _turn(number):
+    def says(role):
+        return [{"role": role, "parts": [{"type": "text", "content": f"{number}. {_PARAGRAPH}"}]}]
+
+    call = f"turn-{number}"
+    return [
+        {"event_type": "llm.requested", "event_id": call, "data": {"prompt": says("user")}},
+        {
+            "event_type": "llm.responded",
+            "parent_event_id": call,
+            "data": {"response": says("assistant")},
+        },
+    ]
+
+
+def _stream(publish, call, text, seconds):
+    """One answer, in a delta every 50 ms."""
+    size = -(-len(text) // (seconds * 20))
+    deltas = (
+        {
+            "event_type": "llm.delta",
+            "parent_event_id": call,
+            "data": {"kind": "text", "text": text[start : start + size]},
+        }
+        for start in range(0, len(text), size)
+    )
+    publish([{"event_type": "llm.requested", "event_id": call}])
+    _publish_for(seconds, deltas, publish, 20)
+    ending = {"event_type": "llm.responded", "parent_event_id": call, "data": {"response": text}}
+    publish([ending])
+
+
+def page_text(messages=5000, seconds=20, characters=255 * 1024):
+    """The conversation while long answers are written after many messages."""
+    answers = {
+        "paragraphs and code": f"{_PARAGRAPH}\n\n```python\n{_CODE}```\n",
+        "one line": _PARAGRAPH,
+    }
+    for shape, piece in answers.items():
+        text = piece * (characters // len(piece)) + "The end."
+        with _watching("Events") as (page, publish):
+            for first in range(0, messages // 2, 50):
+                publish([event for n in range(first, first + 50) for event in _turn(n)])
+            page.get_by_role("button", name="Conversation", exact=True).click()
+            page.get_by_text(f"{messages // 2 - 1}. ").last.wait_for()
+            page.wait_for_timeout(1000)
+            page.evaluate(_NOTE_LONG_TASKS)
+            _stream(publish, "answer", text, seconds)
+            page.wait_for_function(_IS_WRITTEN)
+            longest = page.evaluate("longest")
+        note = f"{len(text):,} characters after {messages:,} messages; under 50 ms reads as 0"
+        figure(f"page: longest task while text arrives, {shape}", longest, "ms", ("<", 50), note)
+
+
+WORKLOADS = (page_open, page_delay, page_flood, page_text)

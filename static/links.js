@@ -9,6 +9,16 @@ export function runLink(runId, sequence) {
   return sequence ? `${run}/events/${sequence}` : run;
 }
 
+/**
+ * A run in one of its views, at the call or the message that an event belongs to.
+ * @param {string} runId
+ * @param {"calls" | "conversation"} view
+ * @param {number} sequence
+ */
+export function viewLink(runId, view, sequence) {
+  return `${runLink(runId)}/${view}/${sequence}`;
+}
+
 /** @param {string} text */
 export function searchLink(text) {
   return `#/search/${encodeURIComponent(text)}`;

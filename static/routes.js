@@ -36,7 +36,7 @@ import { RunPage } from "./run/page.js";
 const ROUTES = [
   {
     name: "run",
-    paths: ["runs/:runId/events/:sequence", "runs/:runId"],
+    paths: ["runs/:runId/:view/:sequence", "runs/:runId"],
     open: (signal, { runId }, { connection, visits }) =>
       new RunPage(signal, runId, connection, visits),
     title: ({ runId }) => runId,

@@ -3,7 +3,7 @@
 import { isFailedSpan } from "../failures.js";
 import { el } from "../view/dom.js";
 import { domainOf } from "../view/events.js";
-import { formatShort } from "../view/format.js";
+import { formatTokens } from "../view/format.js";
 import { icon } from "../view/icons.js";
 
 /** @import { Schemas, Span } from "../server/types.js" */
@@ -19,8 +19,10 @@ const RULINGS = {
 };
 
 /** @param {Span} span */
-export function kindLabel(span) {
-  return span.kind === "llm" ? "model" : span.kind;
+export function kindLabel({ kind, operation, events }) {
+  if (operation === "embeddings" || operation === "guardrail") return operation;
+  if (events[0].event_type === "agent.handoff") return "handoff";
+  return kind === "llm" ? "model" : kind;
 }
 
 /** @param {CallRow} row */
@@ -28,13 +30,15 @@ export function callRow(row) {
   const isInstant = row.status === "instant";
   const status = isInstant && isFailedSpan(row) ? "failed" : row.status;
   const type = row.events[0].event_type;
+  const kind = kindLabel(row);
   const label = el(
     "span.label",
     el("span.fold", { "data-collapsed": row.isCollapsed }, row.children > 0 && icon("chevron")),
     el("span.state", { role: "img", "aria-label": status, title: status }, icon(status)),
-    isInstant ? el("span.instant", type) : el("span.kind", kindLabel(row)),
+    kind === "event" ? el("span.instant", type) : el("span.kind", kind),
     row.name && el("span.name", row.name),
     !isInstant && ruling(row),
+    remarks(row).map((words) => el("span.tag.remark", words)),
     row.isCollapsed && el("span.tag", `${row.children} inside`),
     row.orphan && el("span.tag", { title: "Its parent or its start is not in this run" }, "orphan"),
     el("span.summary", { title: detail(row) }, detail(row)),
@@ -59,9 +63,24 @@ function ruling({ events }) {
   return el("span.tag.ruling", attributes, icon(shape), word);
 }
 
+/**
+ * What is out of the ordinary about a model call.
+ * @param {Span} span
+ */
+function remarks({ attempts, finish_reason, cached }) {
+  return [
+    (attempts ?? 1) > 1 && `${attempts} attempts`,
+    finish_reason === "length" && "cut at its limit",
+    finish_reason === "content_filter" && "filtered",
+    cached && "cache hit",
+  ].filter(Boolean);
+}
+
 /** @param {CallRow} row */
-function detail({ error, detail, input_tokens, output_tokens }) {
-  if (error) return error;
-  if (input_tokens === null && output_tokens === null) return detail;
-  return `${formatShort(input_tokens)} in, ${formatShort(output_tokens)} out`;
+function detail(row) {
+  if (row.status === "cancelled") return ["cancelled", row.error].filter(Boolean).join(": ");
+  if (row.error) return row.error;
+  if (row.writing) return row.writing === "reasoning" ? "reasoning…" : "writing…";
+  if (row.input_tokens === null && row.output_tokens === null) return row.detail;
+  return formatTokens(row);
 }

@@ -36,10 +36,11 @@ export class Documents {
       onError,
     });
     this.#previewRefresher = new Refresher(signal, () => this.#loadPreview(signal), { onError });
-    this.refresh();
+    this.#listRefresher.request();
   }
 
-  refresh() {
+  /** A run that changed may have written a document. */
+  setRun() {
     this.#listRefresher.request();
   }
 

@@ -2,6 +2,7 @@
 
 import { isFailure } from "../failures.js";
 import { get } from "../server/api.js";
+import { WITHOUT_DELTAS } from "../server/deltas.js";
 import { Refresher } from "../server/refresher.js";
 import { eventRow, outline, problemRow } from "../view/events.js";
 
@@ -34,7 +35,7 @@ class EventRows {
   }
 }
 
-/** A whole run, where row n is event n + 1. Only rows near the view or the end are kept. */
+/** A whole run without deltas, where row n is event n + 1. Only rows near the view or the end are kept. */
 export class AllEvents extends EventRows {
   total = 0;
   isComplete = true;
@@ -143,7 +144,7 @@ export class MatchingEvents extends EventRows {
    */
   constructor(signal, runId, connection, filter, onChange) {
     super();
-    const query = { run_id: runId, event_type: filter.types };
+    const query = { run_id: runId, event_type: [...filter.types, WITHOUT_DELTAS] };
     connection.subscribe(signal, query, {
       events: (events) => {
         for (const event of events) {

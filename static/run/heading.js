@@ -24,9 +24,18 @@ export function heading(runId, run) {
       "div.naming",
       el("h1", run.name ?? runId),
       statusBadge(shownStatus(run)),
-      el("p.muted", facts.filter(Boolean).join(" · ")),
+      el("p.muted", facts.filter(Boolean).join(" · "), labels(run)),
     ),
     !run.legacy && integrity(run),
+  ];
+}
+
+/** @param {Run} run */
+function labels({ session_id, user_id, tags }) {
+  return [
+    session_id && el("span.tag", "session ", el("bdi", session_id)),
+    user_id && el("span.tag", "user ", el("bdi", user_id)),
+    tags.map((tag) => el("span.tag", "#", el("bdi", tag))),
   ];
 }
 

@@ -1,14 +1,18 @@
-// The panel with one event's full JSON, and the other events of its call.
+// The panel with one event's full JSON, and its call: the other events, figures and messages.
 
-import { runLink } from "../links.js";
+import { Exchange } from "../conversation/exchange.js";
+import { isFailedSpan } from "../failures.js";
+import { runLink, viewLink } from "../links.js";
 import { get, nullIf } from "../server/api.js";
 import { Refresher } from "../server/refresher.js";
+import { ChildScope } from "../signals.js";
 import { copyButton } from "../view/copy.js";
 import { el, fill, update } from "../view/dom.js";
 import { eventType } from "../view/events.js";
 import { formatDuration, formatNumber, sentence } from "../view/format.js";
 import { iconButton, statusBadge } from "../view/icons.js";
 import { jsonText, jsonView, keepDigits } from "../view/json.js";
+import { callFacts } from "./call-facts.js";
 import { kindLabel } from "./call-row.js";
 
 /** @import { Run, RunEvent, Span } from "../server/types.js" */
@@ -21,7 +25,12 @@ export class Inspector {
   #event = null;
   /** @type {Span | null} */
   #span = null;
+  #hasContent = false;
+  /** @type {{ spanId: string, view: Exchange } | null} */
+  #exchange = null;
+  #exchangeScope;
   #title = el("h2");
+  #messages = el("div");
   #call = el("section.call-steps");
   #json = el("div.event-json");
   #eventRefresher;
@@ -35,6 +44,7 @@ export class Inspector {
    */
   constructor(signal, runId, onClose) {
     this.#runId = runId;
+    this.#exchangeScope = new ChildScope(signal);
     this.#eventRefresher = new Refresher(signal, () => this.#loadEvent(signal), {
       onError: (error) => fill(this.#json, el("p.foot", sentence(error.message))),
     });
@@ -47,7 +57,8 @@ export class Inspector {
       iconButton("close", "Close", onClose),
     );
     const attributes = { "aria-label": "Event", hidden: true };
-    this.element = el("aside.inspector", attributes, header, this.#call, this.#json);
+    const parts = [header, this.#call, this.#messages, this.#json];
+    this.element = el("aside.inspector", attributes, parts);
   }
 
   /** @param {number | null} sequence */
@@ -55,11 +66,11 @@ export class Inspector {
     this.#sequence = sequence;
     this.#event = null;
     this.element.hidden = !sequence;
+    if (!this.#span?.events.some((step) => step.sequence === sequence)) this.#span = null;
+    this.#drawCall();
     if (!sequence) return;
     fill(this.#title, `Event ${formatNumber(sequence)}`);
     fill(this.#json);
-    if (!this.#span?.events.some((step) => step.sequence === sequence)) this.#span = null;
-    this.#drawCall();
     this.#eventRefresher.request();
   }
 
@@ -68,9 +79,18 @@ export class Inspector {
    * @param {Run} run
    */
   setRun(run) {
+    if (run.has_content !== this.#hasContent) {
+      this.#hasContent = run.has_content;
+      this.#drawCall();
+    }
     if (!this.#sequence) return;
     if (!this.#event && run.last_sequence >= this.#sequence) this.#eventRefresher.request();
     else if (this.#span?.status === "open") this.#callRefresher.request();
+  }
+
+  /** @param {RunEvent[]} events */
+  append(events) {
+    this.#exchange?.view.append(events);
   }
 
   /** @param {AbortSignal} signal */
@@ -110,7 +130,29 @@ export class Inspector {
     this.#drawCall();
   }
 
+  #drawExchange() {
+    const span = this.#span;
+    if (span && span.span_id === this.#exchange?.spanId) {
+      this.#exchange.view.setSpan(span);
+      return;
+    }
+    const signal = this.#exchangeScope.restart();
+    this.#exchange = null;
+    if (span?.kind === "llm" && this.#hasContent) {
+      this.#exchange = { spanId: span.span_id, view: new Exchange(signal, this.#runId, span) };
+    }
+    fill(this.#messages, this.#exchange?.view.element);
+  }
+
+  /** @param {Span} span */
+  #messageLink({ kind, start_sequence }) {
+    if (!this.#hasContent || !["llm", "tool", "agent"].includes(kind)) return null;
+    const href = viewLink(this.#runId, "conversation", start_sequence);
+    return el("a.to-message", { href }, "Show in the conversation");
+  }
+
   #drawCall() {
+    this.#drawExchange();
     const span = this.#span;
     if (!span || span.status === "instant") {
       fill(this.#call);
@@ -131,8 +173,10 @@ export class Inspector {
         span.duration_ms !== null && el("span.muted", formatDuration(span.duration_ms)),
         statusBadge(span.status),
       ),
-      span.error && el("p.failure", span.error),
+      span.error && el(isFailedSpan(span) ? "p.failure" : "p.muted", span.error),
+      callFacts(span),
       el("nav", { "aria-label": "Events of this call" }, steps),
+      this.#messageLink(span),
     );
   }
 }

@@ -3,6 +3,7 @@
 import { runLink } from "../links.js";
 import { get, nullIf } from "../server/api.js";
 import { isDueToStall, isLive } from "../server/clock.js";
+import { isDelta } from "../server/deltas.js";
 import { Refresher } from "../server/refresher.js";
 import { ChildScope, repeat } from "../signals.js";
 import { el, fill, isInside, update } from "../view/dom.js";
@@ -20,6 +21,7 @@ import { Timeline } from "./timeline.js";
 /** @import { Visits } from "../runs/visits.js" */
 /** @import { Connection } from "../server/connection.js" */
 /** @import { Run, RunEvent } from "../server/types.js" */
+/** @import { View } from "./timeline.js" */
 
 /**
  * What the page holds of one log. All of it is dropped when the run's log is replaced.
@@ -27,6 +29,7 @@ import { Timeline } from "./timeline.js";
  * @property {AbortSignal} signal
  * @property {AllEvents} events
  * @property {Timeline} [timeline] Made once the run exists.
+ * @property {number} [countedEvents] How many the metrics were last asked for, deltas aside.
  */
 
 const TAIL = 200;
@@ -45,6 +48,13 @@ export class RunPage {
    * @type {number | null}
    */
   #sequence = null;
+  /**
+   * The view that the address names.
+   * @type {View | null}
+   */
+  #view = null;
+  /** Deltas have come since the run was asked for. They are not worth a request each. */
+  #hasNewDeltas = false;
   #heading = el("header.heading");
   #notice = el("p.notice", { role: "status" });
   #metrics = el("dl.metrics");
@@ -56,7 +66,8 @@ export class RunPage {
   /** @type {Log} */
   #log;
   #runRefresher;
-  #analysisRefresher;
+  #diagnosisRefresher;
+  #metricsRefresher;
   #plotRefresher;
 
   /**
@@ -80,9 +91,9 @@ export class RunPage {
         if (!error.isTransient) fill(this.#notice, sentence(error.message));
       },
     });
-    this.#analysisRefresher = new Refresher(signal, () => this.#loadAnalysis(signal), {
-      cooldownMs: 400,
-    });
+    const paced = { cooldownMs: 400 };
+    this.#diagnosisRefresher = new Refresher(signal, () => this.#loadDiagnosis(signal), paced);
+    this.#metricsRefresher = new Refresher(signal, () => this.#loadMetrics(signal), paced);
     this.#plotRefresher = new Refresher(signal, () => this.#loadPlot(signal), { cooldownMs: 1000 });
     repeat(signal, TICK_MS, () => this.#tick());
 
@@ -92,10 +103,16 @@ export class RunPage {
   }
 
   /** @param {Params} params */
-  navigate({ sequence = "" }) {
+  navigate({ view, sequence = "" }) {
     this.#sequence = SEQUENCE.test(sequence) ? Number(sequence) : null;
-    this.#inspector.show(this.#sequence);
-    this.#log.timeline?.select(this.#sequence);
+    this.#view = view === "calls" || view === "conversation" ? view : null;
+    this.#inspect();
+    this.#log.timeline?.select(this.#sequence, this.#view);
+  }
+
+  /** A link to a message leaves the panel shut: on a phone it would cover the message. */
+  #inspect() {
+    this.#inspector.show(this.#view === "conversation" ? null : this.#sequence);
   }
 
   /** @returns {Log} */
@@ -115,8 +132,10 @@ export class RunPage {
   /** @param {RunEvent[]} events */
   #append(events) {
     this.#log.events.append(events);
-    this.#log.timeline?.noteNewEvents();
-    this.#runRefresher.request();
+    this.#log.timeline?.append(events);
+    this.#inspector.append(events);
+    if (events.every(isDelta)) this.#hasNewDeltas = true;
+    else this.#runRefresher.request();
   }
 
   #startOver() {
@@ -127,12 +146,13 @@ export class RunPage {
       icon("corrupt"),
       "This run's log was replaced or removed while you watched.",
     );
-    this.#inspector.show(this.#sequence);
+    this.#inspect();
     this.#runRefresher.request();
   }
 
   /** @param {Log} log */
   async #loadRun(log) {
+    this.#hasNewDeltas = false;
     const params = { run_id: this.#runId };
     const run = await get(log.signal, "/api/runs/{run_id}", params).catch(nullIf(404));
     this.#run = run;
@@ -146,8 +166,12 @@ export class RunPage {
     if (log.timeline) log.timeline.setRun(run);
     else log.timeline = this.#openTimeline(log, run);
     this.#body.classList.toggle("no-analysis", !hasAnalysis(run));
+    this.#body.classList.toggle("has-content", hasAnalysis(run) && run.has_content);
     this.#inspector.setRun(run);
-    this.#analysisRefresher.request();
+    this.#diagnosisRefresher.request();
+    const countedEvents = run.event_count - run.delta_count;
+    if (countedEvents !== log.countedEvents) this.#metricsRefresher.request();
+    log.countedEvents = countedEvents;
   }
 
   /**
@@ -158,18 +182,21 @@ export class RunPage {
     const timeline = new Timeline(log.signal, run, this.#connection, log.events);
     const figures = el("section.card.figures", this.#metrics, this.#plot);
     fill(this.#body, el("div.overview", this.#diagnosis.element, figures), timeline.element);
-    timeline.select(this.#sequence);
+    timeline.select(this.#sequence, this.#view);
     return timeline;
   }
 
   /** @param {AbortSignal} signal */
-  async #loadAnalysis(signal) {
+  async #loadDiagnosis(signal) {
     if (!this.#run || !hasAnalysis(this.#run)) return;
-    const [diagnosis, metrics] = await Promise.all([
-      get(signal, "/api/runs/{run_id}/diagnosis", { run_id: this.#runId }),
-      get(signal, "/api/runs/{run_id}/metrics", { run_id: this.#runId }),
-    ]);
+    const diagnosis = await get(signal, "/api/runs/{run_id}/diagnosis", { run_id: this.#runId });
     this.#diagnosis.show(diagnosis);
+  }
+
+  /** @param {AbortSignal} signal */
+  async #loadMetrics(signal) {
+    if (!this.#run || !hasAnalysis(this.#run)) return;
+    const metrics = await get(signal, "/api/runs/{run_id}/metrics", { run_id: this.#runId });
     update(this.#metrics, metricsView(metrics));
     this.#plotRefresher.request();
   }
@@ -186,12 +213,13 @@ export class RunPage {
   }
 
   #tick() {
-    if (!this.#run || !isLive(this.#run) || this.#connection.state !== "connected") return;
+    if (!this.#run || this.#connection.state !== "connected") return;
+    if (!isLive(this.#run) && !this.#hasNewDeltas) return;
     this.#drawHeading();
-    if (isDueToStall(this.#run)) {
+    if (this.#hasNewDeltas || isDueToStall(this.#run)) {
       this.#runRefresher.request();
     } else if (!document.hidden) {
-      this.#analysisRefresher.request(); // the diagnosis says how long the wait has been
+      this.#diagnosisRefresher.request(); // the diagnosis says how long the wait has been
     }
   }
 

@@ -77,6 +77,8 @@ export class TimeScale {
 function extent(span, now) {
   const from = parseTime(span.started_at);
   if (span.status === "open") return { from, to: Math.max(from, now) };
+  // An event's duration is that of what it ends, as with `run.completed`. It is drawn as a point.
+  if (span.status === "instant") return { from, to: from };
   const endedAt = parseTime(span.ended_at) || from;
   return { from, to: Math.max(from + (span.duration_ms ?? 0), endedAt) };
 }

@@ -1,6 +1,8 @@
-// The lower half of a run: its calls, its events or its documents.
+// The lower half of a run: its conversation, its calls, its events or its documents.
 
+import { ConversationView } from "../conversation/view.js";
 import { runLink } from "../links.js";
+import { isDelta } from "../server/deltas.js";
 import { ChildScope, repeat } from "../signals.js";
 import { Choice } from "../view/controls.js";
 import { el, fill, isInside, setText } from "../view/dom.js";
@@ -15,7 +17,7 @@ import { LegacyTrace } from "./legacy-trace.js";
 import { TimeScale } from "./time-scale.js";
 
 /** @import { Connection } from "../server/connection.js" */
-/** @import { Run } from "../server/types.js" */
+/** @import { Run, RunEvent } from "../server/types.js" */
 /** @import { Source } from "../view/virtual-list.js" */
 /** @import { AllEvents } from "./event-sources.js" */
 
@@ -32,10 +34,24 @@ import { TimeScale } from "./time-scale.js";
  * }} TimelineSource
  */
 
-/** @typedef {{ element: HTMLElement, refresh?(): void }} Panel A view that is not a list. */
+/**
+ * A view that is not a list.
+ * @typedef {object} Panel
+ * @property {HTMLElement} element
+ * @property {(run: Run) => void} [setRun]
+ * @property {(events: RunEvent[]) => void} [append]
+ * @property {(sequence: number | null) => void} [select]
+ * @property {() => void} [focus]
+ */
+
 /** @typedef {keyof typeof VIEWS} View */
 
-const VIEWS = { calls: "Calls", events: "Events", documents: "Documents" };
+const VIEWS = {
+  conversation: "Conversation",
+  calls: "Calls",
+  events: "Events",
+  documents: "Documents",
+};
 // Calls need the server to read the whole run first. The last events need no waiting.
 const OPENS_ON_EVENTS = 10_000;
 const TIMER_MS = 100;
@@ -56,8 +72,21 @@ export class Timeline {
    * @type {number | null}
    */
   #sequenceToReveal = null;
-  #seenEvents = 0;
-  #view = new Choice("View", VIEWS, () => this.#openView());
+  #lastSequence;
+  /** Events that came while the list was away from its end. */
+  #unseenEvents = 0;
+  #hasDeltas;
+  /** Until the user picks a view, a run turns to its conversation when that begins. */
+  #isViewPicked = false;
+  #view = new Choice("View", VIEWS, () => this.#pickView());
+  #hint = el(
+    "p.hint",
+    "No messages were recorded. To see them, use ",
+    el("code", "watch(capture_content=True)"),
+    " or ",
+    el("code", "serve --capture-content"),
+    ".",
+  );
   #filters;
   #scale;
   /** @type {VirtualList<object>} */
@@ -84,6 +113,8 @@ export class Timeline {
     this.#run = run;
     this.#connection = connection;
     this.#allEvents = allEvents;
+    this.#lastSequence = run.last_sequence;
+    this.#hasDeltas = run.delta_count > 0;
     this.#viewScope = new ChildScope(signal);
     this.#filters = new Filters(signal, () => this.#openView());
     this.#scale = new TimeScale(run);
@@ -102,34 +133,56 @@ export class Timeline {
     this.element = el(
       "section.card.timeline",
       el("header", this.#view.element, this.#filters.element),
+      this.#hint,
       this.#content,
     );
     repeat(signal, TIMER_MS, () => {
       if (this.#scale.isMoving) this.#list.redraw();
     });
-    if (run.last_sequence > OPENS_ON_EVENTS) this.#view.set("events");
+    this.#view.set(firstView(run));
     this.#offerViews();
   }
 
   /** @param {Run} run */
   setRun(run) {
     const hasOtherViews = viewsOf(run).join() !== viewsOf(this.#run).join();
+    const turnsToConversation = run.has_content && !this.#run.has_content && !this.#isViewPicked;
     this.#run = run;
     this.#scale.run = run;
-    if (hasOtherViews) this.#offerViews();
-    this.#panel?.refresh?.();
+    if (turnsToConversation) this.#view.set("conversation");
+    if (hasOtherViews || turnsToConversation) this.#offerViews();
+    if (run.delta_count) this.#noteDeltas();
+    this.#panel?.setRun?.(run);
+    this.#drawHint();
     this.redraw();
   }
 
-  noteNewEvents() {
+  /** @param {RunEvent[]} events */
+  append(events) {
+    this.#panel?.append?.(events);
+    const listed = events.filter((event) => !isDelta(event));
+    if (listed.length < events.length) this.#noteDeltas();
+    if (!listed.length) return;
+    this.#unseenEvents += listed.filter((event) => event.sequence > this.#lastSequence).length;
     this.#source?.refresh?.();
     this.redraw();
   }
 
-  /** @param {number | null} sequence */
-  select(sequence) {
+  /**
+   * @param {number | null} sequence
+   * @param {View | null} [view] The view to show it in, if not the present one.
+   */
+  select(sequence, view) {
     this.#selectedSequence = sequence;
+    if (sequence) this.#isViewPicked = true;
+    if (view && view !== this.#view.value && viewsOf(this.#run).includes(view)) {
+      this.#view.set(view);
+      this.#openView();
+      this.focus(); // the link that led here has gone
+      return;
+    }
     this.#sequenceToReveal = sequence;
+    this.#panel?.select?.(sequence);
     this.#list.markSelected(sequence);
     this.redraw();
   }
@@ -140,7 +193,25 @@ export class Timeline {
   }
 
   focus() {
-    this.#list.element.focus({ preventScroll: true });
+    if (this.#panel) this.#panel.focus?.();
+    else this.#list.element.focus({ preventScroll: true });
+  }
+
+  #noteDeltas() {
+    this.#hasDeltas = true;
+    if (this.#source === this.#allEvents) this.#openView();
+  }
+
+  #pickView() {
+    this.#isViewPicked = true;
+    this.#openView();
+  }
+
+  #drawHint() {
+    const { has_content, llm_calls } = this.#run;
+    const view = this.#view.value;
+    const isMissed = view === "conversation" || (view === "calls" && llm_calls > 0);
+    this.#hint.hidden = has_content || !isMissed;
   }
 
   #revealSelected() {
@@ -165,12 +236,14 @@ export class Timeline {
     this.#source = this.#panel ? null : this.#makeSource(signal);
     this.element.dataset.view = this.#panel ? "panel" : this.#view.value;
     fill(this.#content, this.#panel?.element ?? this.#listing);
+    this.#drawHint();
     this.#list.setSource(this.#source);
     this.select(this.#selectedSequence);
   }
 
   /** @param {AbortSignal} signal */
   #makePanel(signal) {
+    if (this.#view.value === "conversation") return new ConversationView(signal, this.#run);
     if (this.#view.value === "documents") return new Documents(signal, this.#run.run_id);
     if (this.#run.legacy) return new LegacyTrace(signal, this.#run.run_id);
     return null;
@@ -182,8 +255,9 @@ export class Timeline {
     const filter = this.#filters.value;
     const redraw = () => this.redraw();
     if (this.#view.value === "calls") return new Calls(signal, runId, filter, this.#scale, redraw);
-    // A damaged log has gaps, so an event's number does not give its row.
-    if (!this.#filters.isActive && !this.#run.first_problem) return this.#allEvents;
+    // With deltas left out, or the gaps of a damaged log, an event's number does not give its row.
+    const hasGaps = this.#hasDeltas || this.#run.first_problem;
+    if (!this.#filters.isActive && !hasGaps) return this.#allEvents;
     return new MatchingEvents(signal, runId, this.#connection, filter, redraw);
   }
 
@@ -226,10 +300,12 @@ export class Timeline {
     if (!this.#source) return;
     const { total, isComplete } = this.#source;
     const rows = formatCount(total, this.#filters.isActive ? "matching row" : "row");
-    setText(this.#count, isComplete ? rows : `${rows} so far…`);
+    const deltas = this.#view.value === "events" && this.#run.delta_count;
+    const leftOut = deltas ? `, without ${formatCount(deltas, "delta")} of streamed text` : "";
+    setText(this.#count, isComplete ? `${rows}${leftOut}` : `${rows} so far…`);
     setText(this.#empty, total ? "" : this.#whyEmpty(isComplete));
-    if (isAtEnd || this.#list.isFollowing) this.#seenEvents = this.#allEvents.total;
-    const unseen = this.#allEvents.total - this.#seenEvents;
+    if (isAtEnd || this.#list.isFollowing) this.#unseenEvents = 0;
+    const unseen = this.#unseenEvents;
     this.#back.hidden = isAtEnd;
     setText(this.#backLabel, unseen ? formatCount(unseen, "new event") : "Back to newest");
   }
@@ -248,5 +324,14 @@ export class Timeline {
 function viewsOf(run) {
   if (run.first_problem) return ["events"];
   if (run.legacy) return ["events", "documents"];
-  return ["calls", "events", "documents"];
+  return ["conversation", "calls", "events", "documents"];
+}
+
+/**
+ * @param {Run} run
+ * @returns {View}
+ */
+function firstView(run) {
+  if (run.has_content) return "conversation";
+  return run.event_count - run.delta_count > OPENS_ON_EVENTS ? "events" : "calls";
 }

@@ -20,6 +20,7 @@ const TICK_MS = 1000;
 const STATUSES = {
   "": "All",
   running: "Running",
+  waiting: "Waiting",
   stalled: "Stalled",
   failed: "Failed",
   cancelled: "Cancelled",
@@ -163,7 +164,8 @@ export class RunList {
  * @param {string} text
  */
 function mentions(run, text) {
-  return [run.run_id, run.name, run.plugin].some((label) => label?.toLowerCase().includes(text));
+  const labels = [run.run_id, run.name, run.plugin, run.question, run.session_id, run.user_id];
+  return [...labels, ...run.tags].some((label) => label?.toLowerCase().includes(text));
 }
 
 /**
@@ -179,7 +181,7 @@ function steadyOrder(runs) {
 /** @param {Run[]} runs */
 function describeNews(runs) {
   if (!runs.length) return null;
-  const troubles = ["failed", "stalled", "corrupt"].map((status) => {
+  const troubles = ["failed", "waiting", "stalled", "corrupt"].map((status) => {
     const count = runs.filter((run) => run.status === status).length;
     const words = `${formatNumber(count)} ${status}`;
     return count > 0 && [", ", el("strong", { "data-status": status }, words)];

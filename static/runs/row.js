@@ -33,12 +33,13 @@ export function runDuration(run) {
  * @param {boolean} isNew
  */
 export function runCells(run, isNew) {
-  const tokens = totalTokens(run);
+  const tokens = run.total_tokens;
   return [
     statusBadge(shownStatus(run)),
     el(
       "span.title",
       el("span.name", el("strong", run.name ?? run.run_id), isNew && el("span.new", "new")),
+      run.question && el("span.question", { dir: "auto", title: run.question }, run.question),
       run.name && el("span.id", run.run_id),
     ),
     el("span.activity", activity(run)),
@@ -47,12 +48,6 @@ export function runCells(run, isNew) {
     figure("failures", run.failures, run.failures === 1 ? "failure" : "failures"),
     el("span.figure.updated", formatAgo(silenceOf(run))),
   ];
-}
-
-/** @param {Run} run */
-function totalTokens({ input_tokens, output_tokens }) {
-  if (input_tokens === null && output_tokens === null) return null;
-  return (input_tokens ?? 0) + (output_tokens ?? 0);
 }
 
 /**
@@ -66,14 +61,16 @@ function figure(name, number, unit) {
 }
 
 /** @param {Run} run */
-function activity(run) {
+export function activity(run) {
   if (run.legacy) return "An old run, with only a trace";
   if (run.first_problem) {
     return `Line ${formatNumber(run.first_problem.line)}: ${run.first_problem.reason}`;
   }
   if (!run.last_event_type) return "No events yet";
-  const last = [run.last_event_type, run.last_event_subject].filter(Boolean).join(" · ");
+  const action = run.is_writing ? "writing" : run.last_event_type;
+  const last = [action, run.last_event_subject].filter(Boolean).join(" · ");
   if (run.status === "stalled") return `Silent for ${formatElapsed(silenceOf(run))} after ${last}`;
   if (run.status === "running") return last;
+  if (run.status === "waiting") return `Waiting for a person for ${formatElapsed(silenceOf(run))}`;
   return `${formatCount(run.llm_calls, "model call")}, ${formatCount(run.tool_calls, "tool call")}`;
 }

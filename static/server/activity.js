@@ -1,6 +1,7 @@
 // Learning that some run has changed, without taking in every event of a busy server.
 
 import { ChildScope, Timer } from "../signals.js";
+import { WITHOUT_DELTAS } from "./deltas.js";
 
 /** @import { Connection } from "./connection.js" */
 
@@ -26,7 +27,8 @@ export function watchActivity(signal, connection, onActivity) {
 
   function subscribe() {
     const handlers = { ready: onActivity, events: onChange, problem: onChange, reset: onChange };
-    connection.subscribe(subscriptionScope.restart(), { run_id: "*" }, handlers);
+    const query = { run_id: "*", event_type: [WITHOUT_DELTAS] };
+    connection.subscribe(subscriptionScope.restart(), query, handlers);
     timer.start(RESUBSCRIBE_MS);
   }
 

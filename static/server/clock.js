@@ -39,11 +39,11 @@ export function serverNow() {
 }
 
 /**
- * Only an unfinished run has a time at which it stalls.
+ * An unfinished run has a time at which it stalls, unless it waits for a person.
  * @param {Run} run
  */
 export function isLive(run) {
-  return run.stalls_at !== null && !run.legacy;
+  return (run.stalls_at !== null || run.status === "waiting") && !run.legacy;
 }
 
 /** @param {Run} run */

@@ -28,6 +28,22 @@ export function formatCount(number, noun) {
   return `${formatNumber(number)} ${noun}${number === 1 ? "" : "s"}`;
 }
 
+/**
+ * @param {object} usage
+ * @param {number | null} usage.input_tokens
+ * @param {number | null} usage.output_tokens
+ * @param {number | null} [usage.cache_read_tokens]
+ * @param {number | null} [usage.reasoning_tokens]
+ */
+export function formatTokens({ input_tokens, output_tokens, cache_read_tokens, reasoning_tokens }) {
+  const split = `${formatShort(input_tokens)} in, ${formatShort(output_tokens)} out`;
+  const shares = [
+    cache_read_tokens && `${formatShort(cache_read_tokens)} cached`,
+    reasoning_tokens && `${formatShort(reasoning_tokens)} reasoning`,
+  ].filter(Boolean);
+  return shares.length ? `${split} (${shares.join(", ")})` : split;
+}
+
 /** @param {number | null} ms */
 export function formatDuration(ms) {
   if (ms == null || Number.isNaN(ms)) return UNKNOWN;
