@@ -1,9 +1,9 @@
 """Why a run failed.
 
 The run's own error decides. In this order, the cause is:
-1. The failure whose error is the run's, followed inwards to where it began.
-2. What the error says of the run as a whole: time ran out, or it reached a limit.
-3. A failure that the error names.
+1. The failed call whose error is the run's, followed inwards to where it began.
+2. What the error says of the whole run: time ran out, it reached a limit, or an answer was cut.
+3. The agent or node whose error is the run's, or else a failure that the error names.
 4. For want of evidence, what came last: an open call, a failure or a cut answer. If the run has an
    error that says nothing of it, it is only the likely cause.
 Otherwise the events do not tell, and the diagnosis says so.
@@ -58,11 +58,11 @@ def find_cause(facts: Facts, ending: Fields) -> Cause:
     whole = _timeout(facts, error, same) or _limit(facts, error, same)
     if whole:
         return whole
-    if same:
+    if same and same.failure.origin.event_type in FAILURE_TYPES:
         return _matched(same, matches)
     cut = _cut_answer(facts, error)
     if cut and not cut.is_likely:
-        return cut
+        return cut._replace(failure=same.failure.origin if same else None)
     if matches:
         return _matched(matches[0], matches)
     return _by_position(facts, error, suspects, cut)

@@ -47,7 +47,7 @@ _PLACES: dict[Stage, str] = {
 _CANCELLATIONS = {
     "GeneratorExit": "its reader stopped before the end",
     "KeyboardInterrupt": "it was interrupted, as by Ctrl-C",
-    "CancelledError": "the task that ran it was told to stop",
+    "CancelledError": "it was told to stop",
 }
 
 

@@ -181,8 +181,11 @@ class Facts:
         matches = error.matches(inner)
         if matches and matches[0].evidence >= Evidence.ALIKE:
             return matches[0].failure
-        holds_calls = event["event_type"] not in FAILURE_TYPES
-        if holds_calls and (error.reason is None or error.is_group):
+        if event["event_type"] in FAILURE_TYPES:
+            return None  # it does work of its own, unlike an agent or a node
+        if matches and not self.has_gone_on(matches[0].failure):
+            return matches[0].failure
+        if error.reason is None or error.is_group:
             return next((f for f in inner if not f.recovered_by and not f.is_cancellation), None)
         return None
 

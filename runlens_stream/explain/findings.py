@@ -71,12 +71,12 @@ def about_repeats(facts: Facts) -> Iterator[Finding]:
 
 
 def about_steps(facts: Facts) -> Iterator[Finding]:
-    for kind, noun in (("retrieval", "retrieval"), ("agent", "nested agent"), ("node", "node")):
+    for kind in ("agent", "node", "retrieval"):
         if names := facts.names.get(kind):
             endings = (f"{kind}.{word}" for word in ("completed", "failed", "cancelled"))
             cited = cite(facts, f"{kind}.started", f"{kind}.requested") or cite(facts, *endings)
             if cited:
-                yield finding(f"It ran {count(names.total(), noun)}: {_by_name(names)}.", cited)
+                yield finding(f"{kind.title()}s that ran: {_by_name(names)}.", cited)
     if facts.handoffs:
         moves = Counter(
             " ".join(filter(None, [call.detail, f"to {call.name or '(unnamed)'}"]))

@@ -20,8 +20,9 @@ def find_loop(attempt: Attempt, fewest: int = _FEWEST_REPEATS) -> Loop | None:
     recent = [(call.name, call.arguments) for call in attempt.tool_calls]
     cycle = dict.fromkeys(recent[-_LONGEST_CYCLE:])
     looping = [key for key in cycle if attempt.repeats[key] >= fewest]
-    if not looping:
-        return None
+    latest = recent[-2 * _LONGEST_CYCLE :]
+    if 2 * sum(key in looping for key in latest) <= len(latest):
+        return None  # a call that comes up now and then, among other work
     parts = [f"tool {key[0]} was called {times(attempt.repeats[key])}" for key in looping]
     each = ", each" if len(parts) > 1 else ""
     return Loop(

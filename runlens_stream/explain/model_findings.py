@@ -70,10 +70,9 @@ def _retries(facts: Facts) -> Iterator[Finding]:
 def _cuts(facts: Facts) -> Iterator[Finding]:
     for reason, number in facts.model.cut_counts.items():
         calls = [call for call in facts.model.cut if call.model.finish_reason == reason]
+        text = f"An answer was {CUTS[reason]}."
         if number > 1:
-            text = f"{number:,} answers were each {CUTS[reason]}."
-        else:
-            text = f"An answer was {CUTS[reason]}."
+            text += f" That happened {times(number)}."
         yield finding(text, _endings(calls) or cite(facts, "llm.responded"), "problem")
 
 

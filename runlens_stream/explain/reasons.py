@@ -16,6 +16,7 @@ _LINE_CHARACTERS = 300
 _PYTHON_FRAME = re.compile(r' *File "[^"]*", line \d')
 _GROUP_MARGIN = re.compile(r"^ *(?:\| ?|\+[-+].*)", re.MULTILINE)  # of an ExceptionGroup
 _OTHER_FRAME = re.compile(r"^[ \t]+at \S.*", re.MULTILINE)  # JavaScript, Java and .NET
+_HELP_LINK = re.compile(r"For (?:further information|troubleshooting,) visit:? https://\S+")
 _QUOTED = re.compile(r"'[^']*'")
 
 
@@ -44,7 +45,7 @@ def reason_of(data: Mapping[str, Any]) -> str | None:
 
 def error_line(text: str) -> str:
     """Of a traceback, the exception at its end. Of a long text, both ends."""
-    line = " ".join(_without_frames(text).split())
+    line = " ".join(_HELP_LINK.sub("", _without_frames(text)).split())
     if len(line) <= _LINE_CHARACTERS:
         return line
     half = _LINE_CHARACTERS // 2 - 2

@@ -35,7 +35,7 @@ SUCCESS_TYPES = frozenset(
 
 _MALFORMED = re.compile(
     r"(?:invalid|malformed|bad)[ _]?(?:tool[ _])?(?:json input|arguments?|param)"
-    r"|(?:input|argument)[ _]?validation[ _]?error|validation errors?(?: for \w+_args\b|: \[)"
+    r"|(?:input|argument)[ _]?validation[ _]?error|validation errors?: \["
     r"|missing \d+ required \S+ argument|unexpected keyword argument|ToolInvocationError"
     r"|error invoking tool .* with kwargs|error occurred while parsing tool arguments",
     re.IGNORECASE,
@@ -202,7 +202,11 @@ def _failed_work(failure: Failure, event: Fields) -> _Work | None:
     if work is None or failure.event_type != "tool.failed":
         return work
     error = f"{failure.code} {failure.reason}"
-    if _MALFORMED.search(error):
+    # pydantic names the model that refused them, and frameworks name that after the tool.
+    is_refused = re.search(
+        rf"validation errors? for {re.escape(work.subject or '')}(?:_args)?\b", error
+    )
+    if is_refused or _MALFORMED.search(error):
         return work._replace(arguments=_ANY_ARGUMENTS)
     is_about_a_file = HIDDEN.search(error) or FILE_NAME.search(failure.reason or "")
     if work.arguments is None and is_about_a_file and not event["data"].get("retryable"):

@@ -219,6 +219,34 @@ CAUSES = {
         "agent",
         "The cause: It reached its limit, after 7 model calls and 7 calls of tool read.",
     ),
+    "limit after varied work": (
+        [
+            *(step for n in range(4) for step in [*call("edit", n), *call("ls", "src")]),
+            RECURSION,
+        ],
+        "agent",
+        "The cause: It reached its limit, after 4 calls of tool edit and 4 calls of tool ls.",
+    ),
+    "agent that names the tool it lacks": (
+        [
+            ("agent.started", {"agent_name": "a"}),
+            *call("book_flight", error="no such tool", parent=1),
+            failed("Tool book_flight not found", kind="agent", parent=1),
+            failed("Tool book_flight not found"),
+        ],
+        "tool",
+        "The cause: Tool book_flight failed: no such tool. That was inside agent a.",
+    ),
+    "agent that refuses a cut answer": (
+        [
+            ("agent.started", {"agent_name": "a"}),
+            ("llm.responded", {"finish_reason": "length"}, 1),
+            failed("response.incomplete", kind="agent", parent=1),
+            failed("response.incomplete"),
+        ],
+        "model",
+        "The cause: The model's last answer was cut at its token limit.",
+    ),
     "timeout": (
         [
             *call("ping", error="TimeoutError", error_code="TimeoutError"),
@@ -277,8 +305,8 @@ def test_a_step_that_only_passes_a_failure_on_is_not_reported_beside_it():
     assert texts(told(*CAUSES["tool in a node in an agent"][0]))[1:] == [
         "No call to a model provider was recorded.",
         "1 tool call, to deploy: 0 succeeded and 1 failed.",
-        "It ran 1 nested agent: ops.",
-        "It ran 1 node: tools.",
+        "Agents that ran: ops.",
+        "Nodes that ran: tools.",
     ]
 
 
@@ -296,11 +324,19 @@ RECOVERED = {
         *call("read", {"pth": 1}, error="read() got an unexpected keyword argument 'pth'"),
         *call("read", {"path": 1}),
     ],
+    "arguments that pydantic refused": [
+        *call("read", {"pth": 1}, error="1 validation error for read\npath\n  Field required"),
+        *call("read", {"path": 1}),
+    ],
     "declared": [*call("read", {"p": 1}, error="x"), "recovery.started", "recovery.completed"],
     "model": ["llm.requested", "llm.failed", *ASK],
 }
 NOT_RECOVERED = {
     "other arguments": [*call("read", {"p": 1}, error="x"), *call("read", {"p": 2})],
+    "a file that pydantic refused": [
+        *call("read", {"p": 1}, error="1 validation error for Config"),
+        *call("read", {"p": 2}),
+    ],
     "hidden arguments": [*call("read", {"p": HIDDEN}, error="x"), *call("read", {"p": HIDDEN})],
     "redacted arguments": [*call("read", "[REDACTED]", error="x"), *call("read", "[REDACTED]")],
     "unknown arguments for a file": [*call("read", error=f"no {HIDDEN}"), *call("read")],
