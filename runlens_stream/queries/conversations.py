@@ -8,6 +8,7 @@ from typing import NamedTuple
 from pydantic import BaseModel, Field
 from pydantic_core import to_json
 
+from runlens_stream._support.threads import Workers
 from runlens_stream.errors import NotFoundError, StaleCursorError
 from runlens_stream.events.entries import Position, Record, records_in
 from runlens_stream.events.parts import Part
@@ -26,7 +27,7 @@ from runlens_stream.explain.prompts import Source, prompt_sources
 from runlens_stream.explain.transcript import Line
 from runlens_stream.queries.folds import Folds
 from runlens_stream.queries.pages import REPLY_BYTES
-from runlens_stream.stores.base import EventStore
+from runlens_stream.stores.base import PAGE_BYTES, EventStore
 
 _LISTED_UNANSWERED = 1000
 
@@ -79,8 +80,9 @@ class CallPage(BaseModel):
 class Conversations:
     """Every method raises RunNotFoundError, or RunCorruptError for a damaged run."""
 
-    def __init__(self, store: EventStore) -> None:
+    def __init__(self, store: EventStore, workers: Workers) -> None:
         self._store = store
+        self._workers = workers
         self._folds = Folds(store, Conversation)
 
     async def page(
@@ -142,8 +144,8 @@ class Conversations:
             total = exchange.prompt_length
             anchor, indexes = _window(total, place, None, limit)
             first = min(indexes, default=anchor)
-            sources = prompt_sources(
-                conversation.exchanges, call.span_id, first, first + len(indexes)
+            sources = await self._workers.run(
+                prompt_sources, conversation.exchanges, call.span_id, first, first + len(indexes)
             )
             found: dict[int, PlainMessage | None] = {}
             for index in indexes:
@@ -244,8 +246,21 @@ class _Reader:
         if sequence in self._stored.events:
             return
         if sequence not in self._records:
-            page = await self._store.read(self._run_id, Position(sequence - 1))
-            self._records = {record.sequence: record for record in records_in(page.entries)}
+            await self._read_through(sequence)
+        self._stored.events = {sequence: self._records[sequence].fields()}
+
+    async def _read_through(self, sequence: int) -> None:
+        after = sequence - 1
+        if self._records and sequence < min(self._records):
+            # A log is read forwards. Going back, start half a page early to have the next ones.
+            size = sum(len(record.encoded) for record in self._records.values())
+            after = max(0, after - PAGE_BYTES * len(self._records) // (2 * size))
+        self._records = await self._read(after)
+        if sequence not in self._records:
+            self._records |= await self._read(sequence - 1)
         if sequence not in self._records:
             raise StaleCursorError
-        self._stored.events = {sequence: self._records[sequence].fields()}
+
+    async def _read(self, after: int) -> dict[int, Record]:
+        page = await self._store.read(self._run_id, Position(after))
+        return {record.sequence: record for record in records_in(page.entries)}

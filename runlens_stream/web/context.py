@@ -38,7 +38,7 @@ class Context:
         self.credentials = Credentials(settings, self.store.state)
         self.workers = Workers("runlens-web", limit=4)
         self.analyst = Analyst(self.store, self.workers, settings.stall_after)
-        self.conversations = Conversations(bus.store)
+        self.conversations = Conversations(bus.store, self.workers)
         self._search_index = open_search_index(self.store)
         self._indexer = Indexer(self.store, self._search_index, bus.observer_errors)
         self.searcher = Searcher(self.store, self._search_index, self._indexer.catch_up_for)

@@ -1,9 +1,14 @@
+import subprocess
+import sys
+
 import pytest
 
+from tests.docs.test_docs import first_block
 from tests.support import clients
 from tests.support.conversations import Agent, asks, delta, plain, result, said, tool_events
 from tests.support.events import send, step
 from tests.support.logs import log_path
+from tests.support.servers import environment
 
 
 async def get(api, path="", **query):
@@ -101,3 +106,9 @@ async def test_a_call_can_come_with_its_result_cut_short_and_a_silent_failure_in
     [failed] = page["unanswered"]
     assert (failed["before_index"], failed["call"]["error"]) == (3, "500")
     assert (await get(api, limit=2))["unanswered"] == []
+
+
+def test_the_docs_example_prints_its_conversation(tmp_path):
+    command = [sys.executable, "-c", first_block("conversation.md", "python")]
+    printed = subprocess.check_output(command, cwd=tmp_path, env=environment(), text=True)
+    assert printed == "user Hello?\nassistant Good morning.\n"
