@@ -29,13 +29,16 @@ bench: .venv/installed
 soak: .venv/installed
 	.venv/bin/python -m tests.soak $(ARGS)
 
-.PHONY: test-core test-lowest check-frameworks
+.PHONY: test-core test-lowest check-frameworks frameworks
 
 test-core: .venv-uv/installed
 	.ci/test-core $(PYTHON) tested $(ARGS)
 
 test-lowest: .venv-uv/installed
 	.ci/test-core $(PYTHON) lowest $(ARGS)
+
+frameworks: .venv/installed .venv-uv/installed
+	UV=.venv-uv/bin/uv .venv/bin/python -m tests.conformance --frameworks --patience 30 $(ARGS)
 
 check-frameworks: .venv-uv/installed
 	.ci/check-frameworks $(PYTHON) $(ARGS)

@@ -4,9 +4,10 @@ import argparse
 import sys
 import textwrap
 
-from tests.conformance.environments import ALL_STACKS, TEST_STACKS
-from tests.conformance.runner import run_stack, serving_mcp
+from tests.conformance.environments import ALL_STACKS, FRAMEWORK_STACKS, TEST_STACKS
+from tests.conformance.runner import run_features, run_stack, serving_mcp
 from tests.conformance.scenarios import MODES, SCENARIOS
+from tests.conformance.table import write_page
 
 
 def parse_arguments():
@@ -16,11 +17,21 @@ def parse_arguments():
     parser.add_argument("-m", "--mode", action="append", choices=MODES)
     parser.add_argument("-e", "--events", action="store_true", help="print what was recorded")
     parser.add_argument("--patience", type=float, default=2, help="seconds to wait for a run's end")
+    parser.add_argument("--frameworks", action="store_true", help="those with an environment")
+    parser.add_argument("--table", action="store_true", help="all, and rewrite the docs' table")
     arguments = parser.parse_args()
+    if arguments.table and (arguments.stacks or arguments.scenario or arguments.mode):
+        parser.error("the table needs every stack, scenario and mode")
     for stack in arguments.stacks:
         if stack not in ALL_STACKS:
             parser.error(f"there is no stack {stack!r}")
     return arguments
+
+
+def chosen_stacks(arguments):
+    if arguments.table:
+        return [*TEST_STACKS, *FRAMEWORK_STACKS]
+    return arguments.stacks or (FRAMEWORK_STACKS if arguments.frameworks else TEST_STACKS)
 
 
 def print_result(result, with_events):
@@ -44,12 +55,18 @@ def main():
     arguments = parse_arguments()
     scenarios = arguments.scenario or list(SCENARIOS)
     results = []
+    has_failed = False
     with serving_mcp() as mcp_url:
-        for stack in arguments.stacks or TEST_STACKS:
+        for stack in chosen_stacks(arguments):
             modes = arguments.mode or MODES
             results.append(run_stack(stack, mcp_url, scenarios, modes, arguments.patience))
             print_result(results[-1], arguments.events)
-    return any(cell.faults for result in results for cell in result.cells.values())
+            if arguments.frameworks and (failure := run_features(stack)):
+                print(failure)
+                has_failed = True
+    if arguments.table:
+        write_page(results)
+    return has_failed or any(cell.faults for result in results for cell in result.cells.values())
 
 
 sys.exit(main())

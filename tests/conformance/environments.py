@@ -20,6 +20,7 @@ def pins_of(stack):
 
 ALL_STACKS = sorted(path.stem for path in _STACKS.glob("[!_]*.py"))
 TEST_STACKS = [stack for stack in ALL_STACKS if not pins_of(stack)]
+FRAMEWORK_STACKS = [stack for stack in ALL_STACKS if pins_of(stack)]
 
 
 def prepare(stack):

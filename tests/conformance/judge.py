@@ -26,6 +26,8 @@ ASPECTS = {
     "tools": "tool calls and how they end",
     "call_ids": "tool calls' ids",
     "tool_error": "a tool's error",
+    "live_text": "live text",
+    "conversation": "the conversation",
 }
 _TOKENS = {
     "input_tokens": "tokens",
@@ -122,7 +124,7 @@ def _compare_model_calls(play, run):
     recorded = Counter(call.outcome for call in calls)
     expected = Counter(responded=len(answers))
     if true_status(play) == "cancelled":
-        expected["cancelled"] = 1
+        expected["cancelled"] = len(served) - len(answers)
     else:
         fewest, most = _failed_calls(served)
         expected["failed"] = min(max(recorded["failed"], fewest), most)

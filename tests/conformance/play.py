@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import threading
 import time
 import traceback
@@ -24,6 +25,7 @@ class Play:
     case: Case
     answer: str | None = None
     error: str | None = None  # the type of the exception that reached the caller
+    error_message: str = ""
     traceback: str = ""
     seconds: float = 0
     statuses_at_pause: list[str] = field(default_factory=list)
@@ -34,6 +36,8 @@ def play(stack, scenario, mode, provider, *, mcp_url, read_statuses):
     turns = scenario.turns
     if hasattr(stack, "adapt"):
         turns = stack.adapt(turns)
+    if mode in getattr(stack, "READS_TO_THE_END", ()):
+        turns = [dataclasses.replace(turn, stall=False) for turn in turns]
     all_users = threading.Barrier(scenario.users)
     plays = []
     for user in range(scenario.users):
@@ -67,6 +71,7 @@ def _perform(stack, one):
                 one.answer = _call(agent, one)
     except Exception as error:  # noqa: BLE001 - the judge decides whether it was due
         one.error = type(error).__name__
+        one.error_message = str(error)
         one.traceback = traceback.format_exc()
     one.seconds = time.monotonic() - started
 
@@ -84,14 +89,16 @@ def _call(agent, one):
 
 
 async def _call_async(agent, one):
-    if one.case.scenario.caller != "cancels":
-        return await _await_answer(agent, one)
+    served = one.case.script.served
     task = asyncio.create_task(_await_answer(agent, one))
-    await eventually(lambda: one.case.script.served or task.done())
-    task.cancel()
-    with contextlib.suppress(asyncio.CancelledError):
-        return await task
-    return None
+    if one.case.scenario.caller == "cancels":
+        await eventually(lambda: served or task.done())
+        task.cancel()
+    await asyncio.wait([task])
+    answer = None if task.cancelled() else task.result()
+    # The loop lives on, as a server's would, so that generators which were dropped get closed.
+    await eventually(lambda: all(it.has_client_left for it in served if it.turn.stall))
+    return answer
 
 
 async def _await_answer(agent, one):

@@ -40,18 +40,35 @@ class Cell:
     absent: dict[str | None, str] = field(default_factory=dict)  # the reason, by mode
     stories: dict[str, str] = field(default_factory=dict)  # by mode
     faulty_stories: dict[str, str] = field(default_factory=dict)
+    baselines: dict[str, dict] = field(default_factory=dict)  # by mode
 
     def add(self, report):
         mode = report["mode"]
+        if "baseline" in report:
+            self.baselines[mode] = report["baseline"]
+            return
         if "absent" in report:
             self.absent[mode] = report["absent"]
             return
         self.played += 1
         self.unknown |= report["unknown"]
+        for name, unwatched in self.baselines.get(mode, {}).items():
+            report["differences"] += _differing(
+                f"unchanged {name}", unwatched, report["exchange"][name]
+            )
+        if report["has_content"]:
+            mode += ", with content"
         self.stories[mode] = report["story"]
         for aspect, expected, recorded in report["differences"]:
             self.faults.append(f"[{mode}] {aspect}: expected {expected}, got {recorded}")
             self.faulty_stories[mode] = report["story"]
+
+
+def _differing(aspect, expected, got):
+    if isinstance(expected, list) and len(expected) == len(got):
+        pairs = zip(expected, got, strict=True)
+        return [difference for pair in pairs for difference in _differing(aspect, *pair)]
+    return [] if expected == got else [(aspect, expected, got)]
 
 
 @dataclass
@@ -65,9 +82,15 @@ class Result:
 def run_stack(stack, mcp_url, scenarios=tuple(SCENARIOS), modes=MODES, patience=PATIENCE):
     folder, python = prepare(stack)
     job = {"stack": stack, "mcp_url": mcp_url, "modes": modes, "patience": patience}
-    # An instrumentor cannot be taken out of a process again.
-    kinds = {SCENARIOS[name].is_instrumented for name in scenarios}
-    jobs = [job | {"scenarios": scenarios, "is_instrumented": kind} for kind in kinds]
+    job["scenarios"] = scenarios
+    chosen = [SCENARIOS[name] for name in scenarios]
+    # Neither `watch()` nor an instrumentor can be taken out of a process again. So one worker
+    # plays the baselines and is then instrumented, and another plays the rest.
+    jobs = []
+    if any(one.is_instrumented or one.has_baseline for one in chosen):
+        jobs.append(job | {"is_instrumented": True})
+    if not all(one.is_instrumented for one in chosen):
+        jobs.append(job | {"is_instrumented": False})
     result = Result(stack, {}, {name: Cell() for name in scenarios})
     with ThreadPoolExecutor() as workers:
         outcomes = list(workers.map(lambda job: _run_worker(job, folder, python), jobs))
@@ -87,15 +110,30 @@ def run_stack(stack, mcp_url, scenarios=tuple(SCENARIOS), modes=MODES, patience=
     return result
 
 
+def run_features(stack):
+    """Runs the tests of what only that framework has. Returns their output if they fail."""
+    tests = Path(__file__).with_name("features") / f"{stack}.py"
+    if not tests.exists():
+        return None
+    options = ["-q", "-c", os.devnull, "-p", "no:cacheprovider", "--confcutdir", tests.parent]
+    process = _run_module(["pytest", *options, tests], *prepare(stack))
+    return process.stdout if process.returncode else None
+
+
 def _run_worker(job, folder, python):
+    with tempfile.NamedTemporaryFile("r") as reports:
+        arguments = ["tests.conformance.worker", json.dumps(job | {"reports": reports.name})]
+        process = _run_module(arguments, folder, python)
+        return [json.loads(line) for line in reports], process
+
+
+def _run_module(arguments, folder, python):
     with tempfile.TemporaryDirectory() as home:
-        reports = Path(home, "reports.jsonl")
-        reports.touch()
         environment = {name: os.environ[name] for name in _INHERITED if name in os.environ}
         environment |= _NO_TELEMETRY
         environment |= {"HOME": home, "PYTHONPATH": PROJECT, "CONFORMANCE_ENVIRONMENT": folder}
-        process = subprocess.run(
-            [python, "-m", "tests.conformance.worker", json.dumps(job | {"reports": str(reports)})],
+        return subprocess.run(
+            [python, "-m", *arguments],
             cwd=home,
             env=environment,
             stdin=subprocess.DEVNULL,
@@ -103,7 +141,6 @@ def _run_worker(job, folder, python):
             stderr=subprocess.STDOUT,
             text=True,
         )
-        return [json.loads(line) for line in reports.read_text().splitlines()], process
 
 
 @contextlib.contextmanager

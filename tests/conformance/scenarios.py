@@ -45,6 +45,10 @@ class Scenario:
     users: int = 1
     is_instrumented: bool = False
 
+    # Played again with `capture_content`; and without `watch()`, which must change nothing.
+    has_content: bool = False
+    has_baseline: bool = False
+
 
 def asks(*calls, text=""):
     return Turn(text, tool_calls=calls)
@@ -60,12 +64,14 @@ _STALL = {
 _EITHER = ("completed", "failed")
 
 _TABLE = (
-    Scenario("answer", "A plain answer", (ANSWER,)),
+    Scenario("answer", "A plain answer", (ANSWER,), has_content=True),
     Scenario(
         "parallel_tools",
         "Parallel tools",
         (asks(WEATHER, ToolCall("get_weather", {"city": "Bergen"}), text="I will look."), ANSWER),
         tools={"get_weather": "completed"},
+        has_content=True,
+        has_baseline=True,
     ),
     Scenario(
         "failing_tool",
@@ -73,6 +79,7 @@ _TABLE = (
         (asks(CHARGE), ANSWER),
         tools={"charge_card": "failed"},
         tool_error="the card was declined",
+        has_content=True,
     ),
     Scenario(
         "fatal_tool",
@@ -83,6 +90,7 @@ _TABLE = (
         tool_error="the card was declined",
         statuses=("failed",),
         cause=("tool", "charge_card"),
+        has_baseline=True,
     ),
     Scenario(
         "cancelled_sibling",
@@ -131,6 +139,7 @@ _TABLE = (
         tools={"get_weather": "completed"},
         statuses=("failed",),
         cause=("model", "500"),
+        has_baseline=True,
     ),
     Scenario(
         "cut_stream",
@@ -139,6 +148,8 @@ _TABLE = (
         modes=STREAMED,
         statuses=("failed",),
         cause=("model", ""),
+        has_content=True,
+        has_baseline=True,
     ),
     Scenario(
         "token_limit",
@@ -176,7 +187,13 @@ _TABLE = (
     ),
     Scenario("stops_early", "A reader stops early", stops_early=True, **_STALL),
     Scenario("reader_leaves", "The reader's generator is closed", caller="leaves", **_STALL),
-    Scenario("approval", "A pause for approval, and its resume", needs_approval=True, **_ONE_TOOL),
+    Scenario(
+        "approval",
+        "A pause for approval, and its resume",
+        needs_approval=True,
+        has_content=True,
+        **_ONE_TOOL,
+    ),
     Scenario("thread_pool", "Model calls in a thread pool", **_POOL),
     Scenario(
         "shared_pool", "Two users share a pool, in `record()`", caller="record", users=2, **_POOL
@@ -189,7 +206,13 @@ _TABLE = (
         **_ONE_TOOL,
     ),
     Scenario("session", "The framework's session id", (ANSWER,), session_id="conv-42"),
-    Scenario("instrumentor", "The user's own instrumentor", is_instrumented=True, **_ONE_TOOL),
+    Scenario(
+        "instrumentor",
+        "The user's own instrumentor",
+        is_instrumented=True,
+        has_content=True,
+        **_ONE_TOOL,
+    ),
 )
 
 SCENARIOS = {scenario.name: scenario for scenario in _TABLE}

@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 
 import runlens_stream
-from tests.conformance import judge
+from tests.conformance import content, judge
 from tests.conformance.play import play
 from tests.conformance.provider import Provider
 from tests.conformance.scenarios import SCENARIOS
@@ -29,6 +29,8 @@ class Worker:
         self.reports = reports
         self.stack = importlib.import_module(f"tests.conformance.stacks.{job['stack']}")
         self.root = None
+        self.watch = None
+        self.captures_content = False
         self.seen = set()
         gc.freeze()  # or each collection walks all that the frameworks have imported
 
@@ -36,10 +38,25 @@ class Worker:
         self.report(title=self.stack.TITLE, versions=_versions(self.stack.PACKAGES))
         scenarios = [SCENARIOS[name] for name in self.job["scenarios"]]
         if self.job["is_instrumented"]:
+            self.play_unwatched([one for one in scenarios if one.has_baseline])
             self.play_instrumented([one for one in scenarios if one.is_instrumented])
         else:
-            with self.watching("runs"):
-                self.play_all([one for one in scenarios if not one.is_instrumented])
+            self.play_watched([one for one in scenarios if not one.is_instrumented])
+
+    def play_unwatched(self, scenarios):
+        if hasattr(self.stack, "connect"):
+            return  # nothing of ours runs inside it
+        for scenario, mode in self.playable(scenarios):
+            (one,) = self.play(scenario, mode)
+            self.report(scenario=scenario.name, mode=mode, baseline=_exchange(one))
+
+    def play_watched(self, scenarios, exporter=None):
+        with self.watching("runs", capture_content=False):
+            for scenario, mode in self.playable(scenarios):
+                self.play_and_judge(scenario, mode, exporter)
+        with self.watching("runs-with-content", capture_content=True):
+            for scenario, mode in self.playable([one for one in scenarios if one.has_content]):
+                self.play_and_judge(scenario, mode, exporter)
 
     def play_instrumented(self, scenarios):
         from opentelemetry import trace
@@ -54,11 +71,11 @@ class Worker:
             tracer_provider.add_span_processor(SimpleSpanProcessor(exporter))
             trace.set_tracer_provider(tracer_provider)
             self.stack.instrument(tracer_provider)
-        with self.watching("runs"):
-            self.play_all(scenarios, exporter)
+        self.play_watched(scenarios, exporter)
 
     @contextlib.contextmanager
-    def watching(self, folder, capture_content=False):
+    def watching(self, folder, capture_content):
+        self.captures_content = capture_content
         self.root = Path(folder).absolute()
         self.root.mkdir()
         if hasattr(self.stack, "connect"):
@@ -68,7 +85,8 @@ class Worker:
             self.watch = runlens_stream.watch(self.root, capture_content=capture_content)
             yield
 
-    def play_all(self, scenarios, exporter=None):
+    def playable(self, scenarios):
+        """Yields each (scenario, mode) that the stack has, and reports the others."""
         absent = getattr(self.stack, "ABSENT", {})
         for scenario in scenarios:
             modes = [mode for mode in scenario.modes if hasattr(self.stack, mode)]
@@ -82,11 +100,11 @@ class Worker:
                 if reason := absent.get(f"{scenario.name}/{mode}", absent.get(scenario.name)):
                     self.report(scenario=scenario.name, mode=mode, absent=reason)
                     continue
-                faulthandler.dump_traceback_later(2 * PATIENCE + 60, exit=True)
-                self.play_one(scenario, mode, exporter)
+                yield scenario, mode
 
-    def play_one(self, scenario, mode, exporter):
-        plays = play(
+    def play(self, scenario, mode):
+        faulthandler.dump_traceback_later(2 * PATIENCE + scenario.timeout, exit=True)
+        return play(
             self.stack,
             scenario,
             mode,
@@ -94,6 +112,9 @@ class Worker:
             mcp_url=self.job["mcp_url"],
             read_statuses=lambda: [run.status for run in self.new_runs().values()],
         )
+
+    def play_and_judge(self, scenario, mode, exporter):
+        plays = self.play(scenario, mode)
         deadline = time.monotonic() + self.job["patience"]
         while True:  # a framework may end its run in a thread, after its caller has gone on
             runs = self.new_runs()
@@ -111,13 +132,15 @@ class Worker:
         self.report(
             scenario=scenario.name,
             mode=mode,
+            has_content=self.captures_content,
+            exchange=_exchange(plays[0]),
             differences=differences,
             unknown=unknown,
             story=_story(plays, runs),
         )
 
     def new_runs(self):
-        if hasattr(self, "watch"):
+        if self.watch:
             self.watch.flush()
         names = {log.parts[-3] for log in self.root.glob("*/runtime/events.jsonl")} - self.seen
         return {name: runlens_stream.read_run(name, self.root) for name in sorted(names)}
@@ -131,6 +154,10 @@ class Worker:
         runs = sorted(runs, key=lambda run: run.metrics["token_usage"]["input_tokens"] or 0)
         for one, run in zip(reversed(plays), reversed(runs), strict=False):
             comparisons += judge.compare(one, run, own_tools)
+            if self.captures_content:
+                comparisons += content.compare_content(one, run)
+            else:
+                comparisons += content.compare_without_content(one, run)
 
         claims = getattr(self.stack, "UNKNOWABLE", {})
         differences = []
@@ -155,6 +182,19 @@ def _versions(packages):
         manifests = {name: modules / name / "package.json" for name in packages}
         return {name: json.loads(path.read_text())["version"] for name, path in manifests.items()}
     return {name: importlib.metadata.version(name) for name in packages}
+
+
+def _exchange(one):
+    """All that the provider and the caller got, but for the provider's port."""
+    requests = [
+        [
+            served.body,
+            *(f"{name}: {text}" for name, text in served.headers.items() if name != "host"),
+        ]
+        for served in one.case.script.served
+    ]
+    error = one.error and f"{one.error}: {one.error_message}".replace(one.case.url, "")
+    return {"requests": requests, "answer": one.answer, "exception": error}
 
 
 def _story(plays, runs):

@@ -96,11 +96,11 @@ class _Handler(BaseHTTPRequestHandler):
         )
         turn = served.turn
         if turn.hang:
-            self._wait_until_client_leaves()
+            self._wait_until_client_leaves(served)
         elif turn.status != 200:
             self._send_json(turn.status, wire.error(turn.status))
         elif served.streamed:
-            self._send_stream(wire.stream(served, request), turn)
+            self._send_stream(wire.stream(served, request), served)
         elif turn.cut:
             self._send_head(200, {"Content-Type": "application/json", "Content-Length": 100})
             self.wfile.write(b'{"id": ')
@@ -127,7 +127,8 @@ class _Handler(BaseHTTPRequestHandler):
         self._send_head(status, headers)
         self.wfile.write(body)
 
-    def _send_stream(self, events, turn):
+    def _send_stream(self, events, served):
+        turn = served.turn
         self._send_head(200, {"Content-Type": "text/event-stream", "Transfer-Encoding": "chunked"})
         for event in events:
             if event is not UNFINISHED:
@@ -137,19 +138,20 @@ class _Handler(BaseHTTPRequestHandler):
                 self.close_connection = True
                 return
             elif turn.stall:
-                self._wait_until_client_leaves()
+                self._wait_until_client_leaves(served)
                 return
         self._send_chunk(b"")
 
     def _send_chunk(self, content):
         self.wfile.write(b"%x\r\n%s\r\n" % (len(content), content))
 
-    def _wait_until_client_leaves(self):
+    def _wait_until_client_leaves(self, served):
         self.close_connection = True
         poller = select.poll()
         poller.register(self.connection, select.POLLIN)
         while not self.server.is_stopping and not poller.poll(100):
             pass
+        served.has_client_left = True
 
 
 def _frame(event):

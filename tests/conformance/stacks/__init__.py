@@ -14,6 +14,7 @@ case.py has what `case` offers, and judge.py the aspects. An UNKNOWABLE aspect i
 a claim fails when it is never needed. Rarely, a stack also has:
 
     adapt(turns)          returns the turns in the form that its agent needs of a model
+    READS_TO_THE_END      modes in which it finishes a model call although its reader has left
     OWN_TOOLS             names of the framework's own tools, which need not be recorded
     connect(root, capture_content)    a context manager to take the place of `watch()`
 
