@@ -102,7 +102,10 @@ def _in_call_order(messages):
     """Parallel tools may answer in any order."""
     ordered = []
     for is_tool, group in itertools.groupby(messages, lambda message: message[0] == "tool"):
-        ordered += sorted(group, key=str) if is_tool else group
+        stretch = list(group)
+        if is_tool:
+            stretch.sort(key=str)
+        ordered += stretch
     return ordered
 
 

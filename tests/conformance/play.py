@@ -96,8 +96,10 @@ async def _call_async(agent, one):
         task.cancel()
     await asyncio.wait([task])
     answer = None if task.cancelled() else task.result()
-    # The loop lives on, as a server's would, so that generators which were dropped get closed.
-    await eventually(lambda: all(it.has_client_left for it in served if it.turn.stall))
+    if "cancelled" in one.case.scenario.statuses:
+        # The loop lives on, as a server's would, so that what was dropped can come to its end.
+        await eventually(lambda: all(it.has_client_left for it in served if it.turn.stall))
+        await eventually(lambda: len(asyncio.all_tasks()) == 1)
     return answer
 
 
