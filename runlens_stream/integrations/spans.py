@@ -5,7 +5,13 @@ It knows the GenAI conventions, OpenInference, OpenLLMetry and the Vercel AI SDK
 
 from typing import Any
 
-from runlens_stream.integrations.conventions.attributes import SpanData, first, listed, text, under
+from runlens_stream.integrations.conventions.attributes import (
+    SpanData,
+    listed,
+    result_of,
+    text,
+    under,
+)
 from runlens_stream.integrations.conventions.failures import (
     read_approvals,
     read_failure,
@@ -61,8 +67,8 @@ def read_span(span: SpanData, content: ContentPolicy) -> Step:
 def _read_agent(span: SpanData, step: Step, content: ContentPolicy) -> None:
     is_workflow = span.attributes.get("gen_ai.operation.name") == "invoke_workflow"
     step.is_workflow = is_workflow or span.is_of_openai_agents
-    if step.kind == "agent":
-        step.output = content.keep(first(span.attributes, *_AGENTS_RESULT))
+    if step.kind == "agent" and content.capture:
+        step.output = result_of(span, *_AGENTS_RESULT)
     if not step.failure:
         step.unanswered = unanswered_calls(span)
 

@@ -26,7 +26,6 @@ from tests.integrations.support import (
     types,
 )
 from tests.support.clients import http_client
-from tests.support.logs import stored
 from tests.support.servers import ServerProcess, serving
 from tests.support.waiting import eventually
 
@@ -47,9 +46,12 @@ async def send(api, *spans):
     assert (await api.post("/v1/traces", json=as_json(*spans))).status_code == 200
 
 
-async def ended(bus, run_id=RUN, ending="run.completed"):
+async def ended(bus, run_id=None, ending="run.completed"):
+    """With no id, the only run: its id depends on whether it was shown before its root came."""
+
     async def read():
-        events = await events_of(bus, run_id)
+        run_ids = [run_id] if run_id else list(await bus.store.heads())
+        events = await events_of(bus, run_ids[0]) if len(run_ids) == 1 else []
         return types(events)[-1:] == [ending] and events
 
     return await eventually(read)
@@ -64,7 +66,7 @@ async def test_a_trace_becomes_a_run_in_order(any_api, any_bus, encoding, zipped
         body, headers["Content-Encoding"] = gzip.compress(body), "gzip"
     reply = await any_api.post("/v1/traces", content=body, headers=headers)
     assert (reply.status_code, reply.headers["content-type"]) == (200, headers["Content-Type"])
-    events = await ended(any_bus)
+    events = await ended(any_bus, RUN)
     assert types(events) == [
         *("run.created", "run.started", "llm.requested", "llm.responded"),
         *("tool.requested", "tool.started", "agent.started", "llm.requested", "llm.responded"),
@@ -92,7 +94,6 @@ async def test_spans_sent_singly_and_twice_to_two_servers_count_once(new_bus, mo
         await send(there, chat(7, 1, 10, 11))
         events = await ended(first, ending="llm.responded")
     assert counts(events) == (3, 300, 30, 2, 1, 1)
-    assert list(await first.store.heads()) == [RUN]
 
 
 async def test_held_spans_survive_a_kill_and_hold_no_content_or_secret(root):
@@ -100,13 +101,14 @@ async def test_held_spans_survive_a_kill_and_hold_no_content_or_secret(root):
         async with http_client(server.url) as api:
             await send(api, *SPANS[:-1])
         server.kill()
-        assert not runs_in(root) and holds(root, span_id(6))
+        assert holds(root, span_id(6))
         assert not any(holds(root, text) for text in ("private", "Oslo", "hunter2", "/home/ann"))
         server.start()
         async with http_client(server.url) as api:
             await send(api, SPANS[-1])
-            await eventually(lambda: runs_in(root))
-    assert counts(stored(root, RUN)) == COUNTS
+            await eventually(lambda: any("run.completed" in types(run) for run in runs_in(root)))
+    (events,) = runs_in(root)
+    assert counts(events) == COUNTS
 
 
 async def test_a_failure_after_the_append_repeats_nothing(any_api, any_bus, monkeypatch):
@@ -124,12 +126,11 @@ async def test_a_failure_after_the_append_repeats_nothing(any_api, any_bus, monk
     assert [error.observer for error in any_bus.observer_errors] == ["otlp-intake"]
 
 
-async def test_a_long_run_is_published_early_and_later_spans_join(any_api, any_bus, monkeypatch):
-    monkeypatch.setattr(traces, "HOLD_SECONDS", 0.01)
+async def test_a_run_shows_its_calls_before_its_root_and_later_spans_join(any_api, any_bus):
     await send(any_api, SPANS[0])
     await ended(any_bus, OWN_RUN, "llm.responded")
-    for each in SPANS:
-        await send(any_api, each)
+    assert (await any_api.get(f"/api/runs/{OWN_RUN}")).json()["status"] == "running"
+    await send(any_api, *SPANS)
     events = await ended(any_bus, OWN_RUN)
     assert (counts(events), types(events).count("run.completed")) == (COUNTS, 1)
     assert await any_bus.store.run(RUN) is None
@@ -202,7 +203,6 @@ async def test_bad_ids_are_a_partial_success_and_a_cycle_does_no_harm(any_api, a
 @pytest.mark.parametrize(
     ("body", "cause"),
     [
-        ({"content": b"\xff\xff", "headers": PROTOBUF}, "ExportTraceServiceRequest"),
         ({"json": []}, "not an OTLP request"),
         ({"json": as_json(SPANS[0] | {"endTimeUnixNano": "soon"})}, "endTimeUnixNano"),
     ],
@@ -210,6 +210,53 @@ async def test_bad_ids_are_a_partial_success_and_a_cycle_does_no_harm(any_api, a
 async def test_a_malformed_body_is_refused_with_its_cause(api, body, cause):
     reply = await api.post("/v1/traces", **body)
     assert reply.status_code == 400 and cause in reply.json()["error"]["message"]
+
+
+async def test_a_trace_that_cannot_be_read_is_reported_once_for_its_library(api, bus):
+    for trace_id in ("01" * 16, "02" * 16):
+        body = as_json(span(1, None, None, 0, 1, my__model="m") | {"traceId": trace_id})
+        body["resourceSpans"][0]["scopeSpans"][0]["scope"] = {"name": "homemade"}
+        await api.post("/v1/traces", json=body)
+    await send(api, *SPANS[:-1], span(1, 9, "invoke_agent", 0, 11), span(9, None, None, 0, 12))
+    await ended(bus)
+    (error,) = (await api.get("/api/observer-errors")).json()["observer_errors"]
+    assert "spans from 'homemade' made no run" in error["error"]
+
+
+async def test_a_trace_in_ten_times_the_batches_stores_ten_times_as_much(api, bus, monkeypatch):
+    monkeypatch.setattr(traces, "HOLD_SECONDS", 0)
+    commit = bus.store.state.commit
+    written = []
+
+    async def weigh(changes):
+        changes = list(changes)
+        written.extend(len(value or "") for space, _, value in changes if "otlp" in space)
+        await commit(changes)
+
+    async def cost(batches, trace_id):
+        written.clear()
+        for batch in range(batches):
+            calls = (chat(2 + 10 * batch + n, 1, batch, batch + 1) for n in range(10))
+            await send(api, *(call | {"traceId": trace_id} for call in calls))
+        await send(api, span(1, None, "invoke_agent", 0, 99) | {"traceId": trace_id})
+        assert counts(await ended(bus, f"otlp-{trace_id}"))[0] == 10 * batches
+        return sum(written)
+
+    monkeypatch.setattr(bus.store.state, "commit", weigh)
+    assert await cost(30, "01" * 16) < 12 * await cost(3, "02" * 16)
+
+
+async def test_a_trace_is_forgotten_whole(any_api, any_bus, monkeypatch):
+    monkeypatch.setattr(traces, "REMEMBER_SECONDS", 1)
+    monkeypatch.setattr(traces, "HOLD_SECONDS", 0)
+    await send(any_api, SPANS[0])
+    await ended(any_bus, OWN_RUN, "llm.responded")
+
+    async def is_forgotten():
+        spaces = (f"otlp-intake/{name}" for name in ("traces", "spans", "due"))
+        return not any([await any_bus.store.state.items(space) for space in spaces])
+
+    await eventually(is_forgotten)
 
 
 def test_without_the_extra_json_works_and_the_rest_says_what_to_install(tmp_path):

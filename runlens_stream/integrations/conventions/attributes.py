@@ -1,5 +1,7 @@
 """A span, and reading its attributes. Anyone can send one, so any value may be of any type."""
 
+import contextlib
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -91,3 +93,13 @@ def listed(attributes: Attributes, prefix: str) -> list[dict[str, Any]]:
         if index.isdecimal() and len(index) < _INDEX_DIGITS:
             items.setdefault(int(index), {})[rest] = value
     return [items[index] for index in sorted(items)]
+
+
+def result_of(span: SpanData, *keys: str) -> Any:
+    """OpenLLMetry and the AI SDK write a result as JSON even if it is a text."""
+    value = first(span.attributes, *keys)
+    is_encoded = span.is_vercels or "traceloop.span.kind" in span.attributes
+    if is_encoded and isinstance(value, str) and value.startswith('"'):
+        with contextlib.suppress(ValueError):
+            return json.loads(value)
+    return parse_if_json(value)

@@ -18,6 +18,8 @@ _VERCELS_STREAMS = ("chat", "invoke_agent", "ai.streamText", "ai.streamText.doSt
 
 def read_failure(span: SpanData) -> StepError | None:
     code = text(span.attributes, "error.type")
+    if span.attributes.get("runlens.cancelled") is True:  # from another server's exporter
+        return StepError("cancelled", status="cancelled")
     if span.error is None and code is None:
         return StepError("AbortError", status="cancelled") if _was_aborted(span) else None
     raised = span.last_event("exception")

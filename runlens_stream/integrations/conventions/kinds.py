@@ -84,6 +84,8 @@ def kind_of(span: SpanData) -> Kind:
 def name_of(span: SpanData, kind: Kind) -> str | None:
     if name := text(span.attributes, *_NAME_KEYS.get(kind, ())):
         return name
+    if span.name == "claude_code.interaction":
+        return "claude-code"
     if kind == "handoff":
         return span.name.removeprefix(HANDOFF)
     operation, _, subject = span.name.partition(" ")

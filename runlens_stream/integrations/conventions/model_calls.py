@@ -64,6 +64,8 @@ def read_model_call(span: SpanData, step: Step, content: ContentPolicy) -> None:
         for part in message["parts"]
         if part["type"] == "tool_call" and part["id"]
     )
+    if step.offers and step.finish_reason == "stop":  # as Gemini and the Responses API have it
+        step.finish_reason = "tool_calls"
     if content.capture:
         step.input = read_prompt(span) or None
         step.output = answer or None

@@ -9,6 +9,7 @@ from runlens_stream.integrations.conventions.attributes import (
     count,
     first,
     json_object,
+    result_of,
     text,
 )
 from runlens_stream.integrations.conventions.failures import read_failure
@@ -87,7 +88,7 @@ def _arguments(span: SpanData) -> Any:
 
 
 def _result(span: SpanData) -> Any:
-    result = parse_if_json(first(span.attributes, *_RESULT))
+    result = result_of(span, *_RESULT)
     match result:
         case {"output": output, "kwargs": _} if "traceloop.span.kind" in span.attributes:
             return output

@@ -8,12 +8,11 @@ the very same events are appended again, which changes nothing.
 import asyncio
 import os
 import time
-from collections.abc import Callable, Iterable
-from typing import Any, Literal
+from collections.abc import Callable, Iterable, Iterator
 
-from pydantic import TypeAdapter
 from pydantic_core import from_json, to_json
 
+from runlens_stream._support.cache import LruCache
 from runlens_stream._support.tasks import settle, wait_until
 from runlens_stream._support.threads import Workers
 from runlens_stream.bus.event_bus import EventBus
@@ -21,33 +20,41 @@ from runlens_stream.errors import RunLensError, StorageError, StoreUnavailableEr
 from runlens_stream.events.codec import Draft
 from runlens_stream.events.sanitize import Sanitizer
 from runlens_stream.integrations.otlp.decoding import Received, Refusal
-from runlens_stream.integrations.otlp.traces import Assembly, Node, Trace
-from runlens_stream.integrations.spans import read_span
-from runlens_stream.integrations.steps import ContentPolicy, Step
+from runlens_stream.integrations.otlp.doubles import Answers
+from runlens_stream.integrations.otlp.nodes import Node, read_node, sanitize
+from runlens_stream.integrations.otlp.state import (
+    Header,
+    Trace,
+    dump_header,
+    dump_nodes,
+    load_header,
+    load_nodes,
+)
+from runlens_stream.integrations.otlp.traces import Assembly
+from runlens_stream.integrations.steps import ContentPolicy
 from runlens_stream.jobs.leadership import lead
 from runlens_stream.stores.base import StateChange
 
 NAME = "otlp-intake"
-_INBOX, _OUTBOX, _TRACES, _DEADLINES = (f"{NAME}/{s}" for s in ("in", "out", "traces", "due"))
-_FORMAT: Literal[1] = 1
+_INBOX = f"{NAME}/in"
+_OUTBOX = f"{NAME}/out"
+_TRACES = f"{NAME}/traces"
+_SEGMENTS = f"{NAME}/spans"
+_DEADLINES = f"{NAME}/due"
+_OUTBOX_FORMAT = 1
 _PAGE = 64
 _POLL_SECONDS = 0.5  # for deadlines, and for what other servers took in
 # A sender of a few traces finds its runs published on return; a bulk sender is not held up.
 _FEW_TRACES = 8
 _PUBLISH_WAIT_SECONDS = 2
-
-_TEXTS = (
-    "name",
-    "provider",
-    "call_id",
-    "conversation_id",
-    "session_id",
-    "user_id",
-    "finish_reason",
+_CACHED_SPANS = 40_000
+_TRACE_WEIGHT = 10
+_REMEMBERED_SCOPES = 1024
+_NAMED_SCOPES = 5
+_UNREAD = (
+    "spans from {} made no run, since none in their trace could be read as an agent, a model call "
+    "or a tool call. The GenAI conventions, OpenInference, OpenLLMetry and the AI SDK's are read"
 )
-
-_INBOX_ENTRY = TypeAdapter(tuple[Literal[1], list[Node]])
-_TRACE = TypeAdapter(Trace)
 
 
 class Intake:
@@ -57,6 +64,8 @@ class Intake:
         self._workers = Workers("runlens-otlp", limit=2)
         self._news = asyncio.Event()
         self._waiters: list[asyncio.Future[None]] | None = None  # a list while this server leads
+        self._reported_scopes = LruCache[str, bool](_REMEMBERED_SCOPES)
+        self._forget()
 
     async def accept(
         self, read: Callable[[], Iterable[Received]], content: ContentPolicy
@@ -82,6 +91,12 @@ class Intake:
             await self._take_out()
         finally:
             self._waiters = None
+            self._forget()
+
+    def _forget(self) -> None:
+        """What is in memory may be ahead of the store, or fall behind another leader."""
+        self._traces = LruCache[str, Trace](_CACHED_SPANS)
+        self._answers = Answers()
 
     async def _take_out(self) -> None:
         await self._publish(await self._state.items(_OUTBOX))
@@ -118,12 +133,54 @@ class Intake:
         arrived: dict[str, list[str]] = {trace_id: [] for trace_id in due}
         for key, entry in entries:
             arrived.setdefault(_trace_of(key), []).append(entry)
-        stored = await asyncio.gather(*(self._state.get(_TRACES, trace) for trace in arrived))
-        changes = await self._workers.run(_assemble, arrived, stored)
+        traces = await asyncio.gather(*map(self._load, arrived))
+        changes, unread = await self._workers.run(self._assemble, arrived, traces)
         await self._state.commit([*((_INBOX, key, None) for key, _ in entries), *changes])
+        kept = {trace_id for at, trace_id, header in changes if at == _TRACES and header}
+        for trace_id, trace in zip(arrived, traces, strict=True):
+            if trace_id in kept and trace.tree.root is None:  # more is to come
+                self._traces.put(trace_id, trace, len(trace.tree.nodes) + _TRACE_WEIGHT)
+        self._report_unread(unread)
         await self._publish(
             [(run, pending) for at, run, pending in changes if at == _OUTBOX and pending]
         )
+
+    async def _load(self, trace_id: str) -> Trace:
+        if trace := self._traces.pop(trace_id):
+            return trace
+        stored = await self._state.get(_TRACES, trace_id)
+        if stored is None:
+            return Trace()
+        header = await self._workers.run(load_header, trace_id, stored)
+        rows = await self._state.items(_SEGMENTS, after=f"{trace_id}/", limit=header.segments)
+        return await self._workers.run(Trace, header, [segment for _, segment in rows])
+
+    def _assemble(
+        self, arrived: dict[str, list[str]], traces: list[Trace]
+    ) -> tuple[list[StateChange], set[str]]:
+        """What to store, and the scopes of spans that could not be read."""
+        changes: list[StateChange] = []
+        unread: set[str] = set()
+        now = time.time()
+        for (trace_id, entries), trace in zip(arrived.items(), traces, strict=True):
+            header = trace.header
+            changes.append((_DEADLINES, _deadline_key(header.due, trace_id), None))
+            assembly = Assembly(trace_id, trace, self._answers, now)
+            assembly.advance(node for entry in entries for node in load_nodes(entry))
+            unread |= assembly.unread_scopes
+            changes += _changes(trace_id, header, assembly, now)
+        return changes, unread
+
+    def _report_unread(self, scopes: set[str]) -> None:
+        """Once for each library, since a web server can send such a trace with every request."""
+        new = sorted(scope for scope in scopes if scope not in self._reported_scopes)
+        for scope in new:
+            self._reported_scopes[scope] = True
+        if new:
+            names = ", ".join(
+                repr(scope) if scope else "an unnamed library" for scope in new[:_NAMED_SCOPES]
+            )
+            self._bus.observer_errors.record(NAME, _UNREAD.format(names))
 
     async def _publish(self, outbox: list[tuple[str, str]]) -> None:
         def draft() -> list[list[Draft]]:
@@ -151,64 +208,43 @@ def _deadline_key(due: float, trace_id: str) -> str:
     return f"{due:016.3f}/{trace_id}"
 
 
+def _segment_key(trace_id: str, number: int) -> str:
+    return f"{trace_id}/{number:09}"
+
+
 def _pack(
     read: Callable[[], Iterable[Received]], content: ContentPolicy
 ) -> tuple[list[StateChange], Refusal | None]:
     """One inbox entry for each trace, under a key that no other request has."""
     traces: dict[str, list[Node]] = {}
-    refused, sanitizer = 0, Sanitizer(None)
+    refused = 0
+    sanitizer = Sanitizer(None)
     for received in read():
         if not received.has_valid_ids:
             refused += 1
             continue
-        step = read_span(received.span, content)
-        _sanitize(step, sanitizer)
-        node = Node(step, received.parent_id, received.parent_is_remote)
+        node = read_node(received, content)
+        sanitize(node, sanitizer)
         traces.setdefault(received.trace_id, []).append(node)
     request = os.urandom(8).hex()
     entries: list[StateChange] = [
-        (_INBOX, f"{trace_id}/{request}", _dump(_INBOX_ENTRY, (_FORMAT, nodes)))
-        for trace_id, nodes in traces.items()
+        (_INBOX, f"{trace_id}/{request}", dump_nodes(nodes)) for trace_id, nodes in traces.items()
     ]
     return entries, Refusal(refused) if refused else None
 
 
-def _sanitize(step: Step, sanitizer: Sanitizer) -> None:
-    for name in _TEXTS:
-        if text := getattr(step, name):
-            setattr(step, name, sanitizer.text(text))
-    if failure := step.failure:
-        failure.code = sanitizer.text(failure.code)
-        failure.message = failure.message and sanitizer.text(failure.message)
-    step.output_tools = tuple(map(sanitizer.text, step.output_tools))
-    for name in ("offers", "unanswered", "denials"):
-        if pairs := getattr(step, name):
-            setattr(step, name, tuple(tuple(map(sanitizer.text, pair)) for pair in pairs))
-    if step.input is not None or step.output is not None:
-        content = {"prompt": step.input, "response": step.output}
-        step.input, step.output = sanitizer.data(content).values()
-    if step.tags or step.metadata:
-        labels = {"tags": step.tags, "metadata": step.metadata}
-        step.tags, step.metadata = sanitizer.data(labels).values()
-
-
-def _assemble(arrived: dict[str, list[str]], stored: list[str | None]) -> list[StateChange]:
-    changes: list[StateChange] = []
-    now = time.time()
-    for (trace_id, entries), known in zip(arrived.items(), stored, strict=True):
-        trace = _TRACE.validate_json(known) if known else Trace(_FORMAT)
-        changes.append((_DEADLINES, _deadline_key(trace.due, trace_id), None))
-        if not entries and trace.held_since is None:
-            changes.append((_TRACES, trace_id, None))
-            continue
-        nodes = [node for entry in entries for node in _INBOX_ENTRY.validate_json(entry)[1]]
-        for run_id, events in Assembly(trace_id, trace, nodes, now).events.items():
-            pending = to_json({"format": _FORMAT, "events": events}).decode()
-            changes.append((_OUTBOX, run_id, pending))
-        changes.append((_TRACES, trace_id, _dump(_TRACE, trace)))
-        changes.append((_DEADLINES, _deadline_key(trace.due, trace_id), trace_id))
-    return changes
-
-
-def _dump(adapter: TypeAdapter[Any], value: object) -> str:
-    return adapter.dump_json(value, exclude_none=True).decode()
+def _changes(
+    trace_id: str, header: Header, assembly: Assembly, now: float
+) -> Iterator[StateChange]:
+    for run_id, events in assembly.events.items():
+        yield _OUTBOX, run_id, to_json({"format": _OUTBOX_FORMAT, "events": events}).decode()
+    if header.due <= now:  # it has been remembered for long enough
+        yield _TRACES, trace_id, None
+        for number in range(header.segments):
+            yield _SEGMENTS, _segment_key(trace_id, number), None
+        return
+    if assembly.settled:
+        yield _SEGMENTS, _segment_key(trace_id, header.segments), dump_nodes(assembly.settled)
+        header.segments += 1
+    yield _TRACES, trace_id, dump_header(header)
+    yield _DEADLINES, _deadline_key(header.due, trace_id), trace_id

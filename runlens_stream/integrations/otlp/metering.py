@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from runlens_stream.events.memory import Budget, embedded_size, footprint
 from runlens_stream.integrations.otlp.decoding import Received
-from runlens_stream.integrations.spans import read_span
-from runlens_stream.integrations.steps import ContentPolicy, Step
+from runlens_stream.integrations.otlp.nodes import Node, read_node
+from runlens_stream.integrations.steps import ContentPolicy
 
 Reader = Callable[[bytes, Budget | None], Iterator[Received]]
 
@@ -50,29 +50,32 @@ def read_within(
         span = received.span
         embedded = sum(map(embedded_size, span.attributes.values()))
         budget.require(2 * embedded)
-        step = read_span(span, content)
+        node = read_node(received, content)
         budget.spend(_WAITING_SPAN)
         trace = traces[received.trace_id]
         trace.json += _SPAN_JSON
-        if step.kind == "other":
+        if node.step.kind == "other":
             trace.objects += _PUBLISHED_OTHER_SPAN
         else:
-            size = footprint(_kept(step))
+            size = footprint(_kept(node))
             budget.require(embedded + size.copy + size.work)
             budget.spend(_WAITING_COPIES * size.copy)
             trace.objects += _PUBLISHED_AGENT_SPAN
             trace.json += size.copy
             trace.width = max(trace.width, size.width)
-        del step
+        del node
         yield received
     budget.require(sum(trace.json * (trace.width - 1) for trace in traces.values()))
     sizes = (trace.published_size for trace in traces.values())
     budget.anew().require(len(body) + sum(heapq.nlargest(_TRACES_AT_A_TIME, sizes)))
 
 
-def _kept(step: Step) -> list[object]:
+def _kept(node: Node) -> list[object]:
+    step = node.step
     parts = [step.name, step.provider, step.call_id, step.conversation_id, step.input, step.output]
-    parts += (step.offers, step.output_tools, step.unanswered, step.denials)
+    parts += (step.offers, step.output_tools, step.unanswered, step.denials, node.refusals)
+    parts += (step.session_id, step.user_id, step.tags, step.metadata, step.finish_reason)
+    parts += (node.agent_name, node.response_id)
     if step.failure:
         parts += (step.failure.code, step.failure.message)
     return [part for part in parts if part]

@@ -1,20 +1,32 @@
-"""Deciding which run each span of a trace belongs to. No I/O.
+"""Deciding which run each span of a trace belongs to, and when. No I/O.
 
-Spans come children first, so an agent span is known to be the outermost only once all of its
-ancestors are here. A span is placed once and remembered, which makes a repeat harmless.
+Spans come as they end, so children first, and a run's outermost span comes last of all.
+- A span is placed once and remembered, which makes a repeat harmless.
+- Spans with the same key (`Line.key`) are in the same run. A key changes as ancestors arrive,
+  so a run keeps a span for each of its keys.
+- A trace's first calls begin a run at once. Calls under another missing span may be those of a
+  nested agent or of a second run, so they wait a little for that span before they are placed.
+- A run ends when all that is above its calls has arrived, or when it has been quiet for long and
+  only a web span or the like can be missing.
 """
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
-from typing import Literal, NamedTuple
 
-from runlens_stream.integrations.steps import SHOWN, Step, is_repeat
-from runlens_stream.integrations.timeline import Event, Timeline
+from runlens_stream.integrations.otlp.doubles import Answers, end_of, has_failed
+from runlens_stream.integrations.otlp.nodes import Node
+from runlens_stream.integrations.otlp.state import REMEMBER_SECONDS, Run, Trace, own_run_id
+from runlens_stream.integrations.otlp.telling import Teller
+from runlens_stream.integrations.otlp.tree import Line
+from runlens_stream.integrations.steps import SHOWN
+from runlens_stream.integrations.timeline import Event
 
-SOURCE = "otlp"
-HOLD_SECONDS = 30.0
-REMEMBER_SECONDS = 24 * 3600
+HOLD_SECONDS = 30.0  # for the spans above an agent, and the longest of all waits
+_PARENT_SECONDS = 5.0  # the usual time between an exporter's batches
+_PAUSE_SECONDS = 0.4  # spans that end together can be sent apart, and overtake each other
+_LONGEST_FLOW_SECONDS = 2.0
+_LONGEST_FLOW = 64
+_ENDED_RUNS = 16
 _RUN_ID = re.compile(r"otlp-[0-9a-f]{32}(-[0-9a-f]{16})?")
 
 
@@ -22,201 +34,220 @@ def came_by_otlp(run_id: str) -> bool:
     return _RUN_ID.fullmatch(run_id) is not None
 
 
-@dataclass(slots=True)
-class Node:
-    step: Step
-    parent: str | None = None
-    parent_is_remote: bool = False
-    run_id: str | None = None  # None while it is held
-    is_shown: bool = False
-
-
-@dataclass(slots=True)
-class Trace:
-    """What is stored about a trace."""
-
-    format: Literal[1]
-    nodes: dict[str, Node] = field(default_factory=dict)
-    held_since: float | None = None
-    due: float = 0  # when to look at it again, though nothing arrives
-    turns: int = 0  # how often the trace's own run, `otlp-<trace id>`, has started
-    is_running: bool = False  # that run
-
-
-class _Line(NamedTuple):
-    """What is known of the way from a span to the top of its trace."""
-
-    depth: int
-    top: Node | None  # the outermost agent or chain, the span itself included
-    holder: Node | None  # the nearest ancestor that is an agent, a model call or a tool call
-    is_complete: bool
-
-
 class Assembly:
-    """One step forward for one trace: changes `trace`, and collects each run's new `events`."""
+    """One step forward for one trace, which it changes."""
 
-    def __init__(self, trace_id: str, trace: Trace, arrived: Iterable[Node], now: float) -> None:
-        self.events: dict[str, list[Event]] = {}
-        self._own_run = f"otlp-{trace_id}"
+    def __init__(self, trace_id: str, trace: Trace, answers: Answers, now: float) -> None:
+        self.events: dict[str, list[Event]] = {}  # by run
+        self.settled: list[Node] = []  # for a new segment
+        self.unread_scopes: set[str] = set()
+        self._own_run = own_run_id(trace_id)
         self._trace = trace
+        self._header = trace.header
+        self._tree = trace.tree
+        self._answers = answers
+        self._now = now
+        self._is_new = not trace.tree.nodes
+        self._runs_with_more: set[str] = set()
+
+    def advance(self, arrived: Iterable[Node]) -> None:
+        header = self._header
+        self._take_in(arrived)
+        header.due = header.last_arrival + REMEMBER_SECONDS
+        placed = self._place()
+        for run in header.runs:
+            self._tell(run, placed.get(run.id, []))
+        self._note_if_unread()
+        self._put_away()
+
+    def _has_passed(self, since: float, seconds: float) -> bool:
+        """If not, the trace is looked at again then."""
+        deadline = since + min(seconds, HOLD_SECONDS)
+        if deadline > self._now:
+            self._header.due = min(self._header.due, deadline)
+        return deadline <= self._now
+
+    def _take_in(self, arrived: Iterable[Node]) -> None:
+        header = self._header
         for node in arrived:
-            trace.nodes.setdefault(node.step.id, node)
-        self._lines = _trace_lines(trace.nodes)
-        self._root = next((node for node in trace.nodes.values() if node.parent is None), None)
-        self._children: dict[str, list[Node]] = {}
-        for span_id, line in self._lines.items():
-            if line.holder:
-                self._children.setdefault(line.holder.step.id, []).append(trace.nodes[span_id])
-        is_overdue = trace.held_since is not None and now >= trace.held_since + HOLD_SECONDS
-        self._place(is_overdue)
-        self._set_deadline(now, is_overdue)
+            header.last_arrival = node.arrived = self._now
+            if self._tree.add(node):
+                header.held.append(node)
+                header.is_accounted_for |= node.step.kind != "other"
+                self._answers.note(node)
+        for node in header.held:
+            if node.run_id is None and node.step.kind == "llm" and self._answers.absorb(node):
+                node.step.kind = "other"
 
-    def _set_deadline(self, now: float, was_overdue: bool) -> None:
-        trace = self._trace
-        if trace.is_running and self.events:
-            trace.held_since = now  # its ending may be what is missing
-        elif any(n.run_id is None and n.step.kind in SHOWN for n in trace.nodes.values()):
-            trace.held_since = trace.held_since or now
-        elif was_overdue or not trace.is_running:
-            trace.held_since = None
-        trace.due = trace.held_since + HOLD_SECONDS if trace.held_since else now + REMEMBER_SECONDS
+    def _lines(self, run: Run) -> list[Line]:
+        return [self._tree.line(self._tree.nodes[member]) for member in run.members]
 
-    def _line(self, node: Node) -> _Line:
-        return self._lines[node.step.id]
+    def _place(self) -> dict[str, list[Node]]:
+        owners: dict[str, Run] = {}
+        for run in self._header.runs:
+            members = {line.key: m for line, m in zip(self._lines(run), run.members, strict=True)}
+            run.members = list(members.values())
+            owners = dict.fromkeys(members, run) | owners
+        groups: dict[str, list[Node]] = {}
+        for node in sorted(self._header.held, key=lambda node: node.step.started):
+            if node.run_id is None and node.step.kind != "other":
+                groups.setdefault(self._tree.line(node).key, []).append(node)
+        placed: dict[str, list[Node]] = {}
+        for key, group in groups.items():
+            owner = owners.get(key)
+            nodes = self._ready(group)
+            if owner and len(nodes) < len(group):
+                self._runs_with_more.add(owner.id)
+            if nodes and owner is None:
+                owner = self._ended_run(key) or self._choose_run(nodes)
+            if nodes and owner:
+                if key not in owners:
+                    owner.members.append(nodes[0].step.id)
+                placed.setdefault(owner.id, []).extend(nodes)
+        return placed
 
-    def _place(self, is_overdue: bool) -> None:
-        trace, placed = self._trace, dict[str, list[Node]]()
-        loose = [node for node in trace.nodes.values() if node.run_id is None]
-        # If only a web span or the like is missing, every call has its agent.
-        is_whole = all(self._has_agent(n) for n in trace.nodes.values() if n.step.kind in SHOWN)
-        for node in loose:
-            if node.step.kind != "other" and (run_id := self._run_of(node, is_whole, is_overdue)):
-                placed.setdefault(run_id, []).append(node)
-        for run_id, nodes in placed.items():
-            for node in nodes:
-                node.run_id = run_id
-            if events := self._tell(run_id, nodes):
-                self.events[run_id] = events
-        if trace.is_running:
-            self._finish_own_run(is_overdue and is_whole)
-        for nodes in placed.values():
-            for node in nodes:  # published, so only what later spans need is kept
-                step = node.step
-                step.input = step.output = step.usage = step.digest = None
-                step.offers = step.denials = ()
+    def _ready(self, group: list[Node]) -> list[Node]:
+        # An agent by itself may have overtaken its calls, and an echo its twin.
+        is_alone = len(group) == 1 and (group[0].step.kind == "agent" or group[0].is_echo)
+        if self._is_new and self._tree.line(group[0]).is_complete and not is_alone:
+            return group
+        arrivals = [node.arrived for node in group]
+        if not (
+            len(group) >= _LONGEST_FLOW
+            or self._has_passed(max(arrivals), _PAUSE_SECONDS)
+            or self._has_passed(min(arrivals), _LONGEST_FLOW_SECONDS)
+        ):
+            return []
+        last_tries = {node.parent: node for node in group if node.is_attempt}
+        retrying = {parent for parent, node in last_tries.items() if self._may_be_retried(node)}
+        return [n for n in group if not (n.is_attempt and has_failed(n) and n.parent in retrying)]
 
-    def _has_agent(self, node: Node) -> bool:
-        line = self._line(node)
-        return line.top is not None and (line.is_complete or line.top.step.kind == "agent")
+    def _may_be_retried(self, attempt: Node) -> bool:
+        return (
+            has_failed(attempt)
+            and attempt.parent not in self._tree.nodes
+            and not self._has_passed(attempt.arrived, HOLD_SECONDS)
+        )
 
-    def _run_of(self, node: Node, is_whole: bool, is_overdue: bool) -> str | None:
-        line = self._line(node)
-        if line.top and line.top.run_id:
-            return line.top.run_id
-        if self._trace.turns:
-            return self._own_run
-        if line.top and (line.is_complete or (is_overdue and is_whole and self._has_agent(node))):
-            return f"{self._own_run}-{line.top.step.id}"
-        return self._own_run if is_overdue or (line.is_complete and self._root) else None
+    def _ended_run(self, key: str) -> Run | None:
+        """That of a span that comes after its run's end."""
+        node = self._tree.nodes.get(key)
+        if node is None or node.run_id is None:
+            return None
+        self._header.runs.append(run := Run(node.run_id, turn=key))
+        return run
 
-    def _tell(self, run_id: str, nodes: list[Node]) -> list[Event]:
-        timeline = _timeline(nodes)
-        top = next((node for node in nodes if run_id == f"{self._own_run}-{node.step.id}"), None)
-        shown = self._choose_shown([node for node in nodes if node is not top])
-        events = timeline.start(top.step) if top else []
-        if run_id == self._own_run and shown and not self._trace.is_running:
-            events = self._start_own_run(timeline, min(node.step.started for node in shown))
-        for _, is_closing, _, node in sorted(self._moments(shown), key=lambda moment: moment[:3]):
-            if is_closing:
-                events += timeline.close(node.step)
-            else:
-                events += timeline.open(node.step, self._anchor(node))
-        return [*events, *timeline.finish(self._outcome(top))] if top else events
+    def _choose_run(self, nodes: list[Node]) -> Run | None:
+        """For spans that nothing joins to a run so far. None while they are to wait."""
+        line = self._tree.line(nodes[0])
+        calls = [node for node in nodes if node.step.kind in SHOWN]
+        if not calls:
+            return self._new_run(line, nodes) if line.is_complete else None
+        open_runs = [run for run in self._header.runs if run.is_open or not run.turn]
+        unfinished = [run for run in open_runs if not self._may_be_whole(run)]
+        rivals = unfinished if line.is_complete else open_runs
+        if rivals and not self._has_passed(min(n.arrived for n in calls), _PARENT_SECONDS):
+            return None
+        if unfinished and not line.is_complete:
+            # What began during a run's first call was not started by that run.
+            run = unfinished[-1]
+            if calls[0].step.started >= run.first_ended or any(node.is_inner for node in calls):
+                return run
+        return self._new_run(line, nodes)
 
-    def _choose_shown(self, nodes: list[Node]) -> list[Node]:
-        """All calls but those that another instrumentation's span already stands for."""
-        for node in sorted(nodes, key=lambda node: -self._line(node).depth):
-            step, holder = node.step, self._line(node).holder
-            if holder and is_repeat(step, holder.step):
-                holder.step.usage = holder.step.usage or step.usage
-            elif step.kind in SHOWN:
-                node.is_shown = not any(
-                    inner.is_shown and is_repeat(inner.step, step) for inner in self._inside(node)
-                )
-        return sorted((node for node in nodes if node.is_shown), key=lambda n: self._line(n).depth)
+    def _new_run(self, line: Line, nodes: list[Node]) -> Run:
+        run = Run(self._own_run, first_ended=min(map(end_of, nodes)))
+        if top := _top_of([line]):
+            run.id += f"-{top.step.id}"
+        elif self._header.has_own_run:
+            run.id += f"-{nodes[0].step.id}"
+        else:
+            self._header.has_own_run = True
+        self._header.runs.append(run)
+        return run
 
-    def _inside(self, node: Node) -> list[Node]:
-        return self._children.get(node.step.id, [])
+    def _may_be_whole(self, run: Run) -> bool:
+        return self._tree.root is not None or all(
+            line.has_likely_top or line.summit.parent_is_remote for line in self._lines(run)
+        )
 
-    def _moments(self, shown: list[Node]) -> Iterable[tuple[float, bool, int, Node]]:
-        starts: dict[str | None, float] = {}
-        for node in shown:
-            # A child never opens before its parent, whatever the clocks say.
-            start = max(node.step.started, starts.get(self._anchor(node), 0))
-            starts[node.step.id], depth = start, self._line(node).depth
-            yield start, False, depth, node
-            yield max(start, node.step.ended or 0), True, -depth, node
+    def _tell(self, run: Run, nodes: list[Node]) -> None:
+        if not (nodes or run.is_open):
+            return
+        teller = Teller(self._trace, run)
+        lines = self._lines(run)
+        top = _top_of(lines)
+        events = []
+        if not run.turn:
+            run.turn = top.step.id if top else "turn-1"
+            run.is_open = True
+            events = teller.start(top, nodes)
+        elif not run.is_open and top and top.run_id is None:  # more was above it after all
+            run.turn = top.step.id
+            run.is_open = True
+            events = [e for e in teller.start(top, nodes) if e["event_type"] != "run.created"]
+        run.last_arrival = max([run.last_arrival, *(node.arrived for node in nodes)])
+        calls = [node for node in nodes if node is not top]
+        events += teller.calls(calls)
+        for node in calls:
+            node.run_id = run.id
+        if run.is_open and self._has_ended(run, lines):
+            events += self._finish(run, lines, teller)
+        if events:
+            self.events.setdefault(run.id, []).extend(events)
 
-    def _anchor(self, node: Node) -> str | None:
-        holder = self._line(node).holder
-        while holder and not holder.is_shown:
-            holder = self._line(holder).holder
-        return holder.step.id if holder else None
+    def _has_ended(self, run: Run, lines: list[Line]) -> bool:
+        if run.id in self._runs_with_more:
+            return False
+        if all(line.is_complete for line in lines):
+            completed = max(line.summit.arrived for line in lines)
+            return self._is_new or self._has_passed(completed, _PAUSE_SECONDS)
+        return self._may_be_whole(run) and self._has_passed(run.last_arrival, HOLD_SECONDS)
 
-    def _outcome(self, top: Node) -> Step:
-        step = top.step
-        agents = [node.step for node in self._inside(top) if node.step.kind == "agent"]
-        if step.is_workflow and agents and not step.failure:
-            step = replace(step, failure=max(agents, key=_end).failure)
-        return step
-
-    def _start_own_run(self, timeline: Timeline, at: float) -> list[Event]:
-        self._trace.turns += 1
-        self._trace.is_running = True
-        events = timeline.start(Step("agent", id=f"turn-{self._trace.turns}", started=at))
-        return events if self._trace.turns == 1 else events[1:]
-
-    def _finish_own_run(self, is_quiet_and_whole: bool) -> None:
-        """It ends with its last outermost agent or, in a trace that has none, with the root."""
-        mine = [node for node in self._trace.nodes.values() if node.run_id == self._own_run]
-        lines = [self._line(node) for node in mine]
+    def _finish(self, run: Run, lines: list[Line], teller: Teller) -> list[Event]:
+        """It ends as its last outermost agent does or, if it has none, as its topmost span."""
         tops = [line.top for line in lines if line.top]
-        last = max(tops, key=lambda top: _end(top.step)) if tops else self._root
-        if last and (is_quiet_and_whole or all(line.is_complete for line in lines)):
-            ending = replace(self._outcome(last), id=f"turn-{self._trace.turns}")
-            self.events.setdefault(self._own_run, []).extend(_timeline(mine).finish(ending))
-            self._trace.is_running = False
+        events = teller.finish(max(tops or [line.summit for line in lines], key=end_of))
+        run.is_open = False
+        for line in lines:
+            if node := self._tree.nodes.get(line.key):  # by which late spans find the run
+                node.run_id = run.id
+                self._header.held.append(node)
+        return events
+
+    def _note_if_unread(self) -> None:
+        header = self._header
+        if header.is_accounted_for:
+            return
+        if self._tree.root or self._has_passed(header.last_arrival, HOLD_SECONDS):
+            header.is_accounted_for = True
+            scopes = (node.scope for node in self._tree.nodes.values())
+            self.unread_scopes = {scope for scope in scopes if scope is not None}
+
+    def _put_away(self) -> None:
+        header = self._header
+        nodes = {node.step.id: node for node in header.held}.values()
+        header.held = [node for node in nodes if _waits(node)]
+        self.settled = [node for node in nodes if not _waits(node)]
+        for node in self.settled:
+            if node.run_id:
+                node.forget_details()
+        ended = [run for run in header.runs if not run.is_open and not self._is_complete(run)]
+        header.runs = [run for run in header.runs if run.is_open] + ended[-_ENDED_RUNS:]
+        timelines = self._trace.timelines
+        self._trace.timelines = {r.id: timelines[r.id] for r in header.runs if r.id in timelines}
+        self._tree.forget_lines()
+
+    def _is_complete(self, run: Run) -> bool:
+        return all(line.is_complete for line in self._lines(run))
 
 
-def _timeline(nodes: list[Node]) -> Timeline:
-    """One that knows what decides whether a run of these spans is waiting."""
-    timeline = Timeline(SOURCE)
-    for node in nodes:
-        timeline.is_interrupted |= node.step.kind == "chain" and node.step.approval == "pending"
-        timeline.output_tools.update(node.step.output_tools)
-    return timeline
+def _top_of(lines: list[Line]) -> Node | None:
+    """The span that stands for the whole run, and so is no call in it."""
+    line = lines[0]
+    return line.top if len(lines) == 1 and line.top and line.key == line.top.step.id else None
 
 
-def _end(step: Step) -> float:
-    return step.ended or 0
-
-
-def _trace_lines(nodes: dict[str, Node]) -> dict[str, _Line]:
-    """Without recursion, as a trace may be deep; a cycle counts as a missing parent."""
-    lines: dict[str, _Line] = {}
-    for span_id in nodes:
-        climbed: dict[str, Node] = {}
-        at: str | None = span_id
-        while at is not None and at in nodes and at not in lines and at not in climbed:
-            climbed[at] = nodes[at]
-            at = nodes[at].parent
-        for node in reversed(climbed.values()):
-            own = node if node.step.kind in ("agent", "chain") else None
-            if node.parent is not None and (above := lines.get(node.parent)):
-                parent = nodes[node.parent]
-                holder = parent if parent.step.kind in SHOWN else above.holder
-                line = _Line(above.depth + 1, above.top or own, holder, above.is_complete)
-            else:
-                line = _Line(0, own, None, node.parent is None or node.parent_is_remote)
-            lines[node.step.id] = line
-    return lines
+def _waits(node: Node) -> bool:
+    """A chain has no events, so it waits only if it says that its run does."""
+    return node.run_id is None and (node.step.kind in SHOWN or node.step.approval == "pending")
