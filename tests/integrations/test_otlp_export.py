@@ -5,7 +5,8 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from runlens_stream.jobs.consumer import has_handled
-from tests.integrations.support import TRACE
+from tests.integrations.support import PROTOBUF, TRACE, events_of, of_type
+from tests.support.clients import http_client
 from tests.support.logs import FAILURE
 from tests.support.servers import serving, serving_app
 from tests.support.waiting import eventually
@@ -17,6 +18,7 @@ class Collector:
 
     async def receive(self, request):
         self.headers = request.headers
+        self.path = request.url.path
         (part,) = ExportTraceServiceRequest.FromString(await request.body()).resource_spans
         (self.refused if self.refusals else self.spans).extend(part.scope_spans[0].spans)
         return Response(status_code=self.refusals.pop() if self.refusals else 200)
@@ -29,7 +31,8 @@ class Collector:
 @pytest.fixture
 async def collector():
     collector = Collector()
-    app = Starlette(routes=[Route("/v1/traces", collector.receive, methods=["POST"])])
+    paths = ("/v1/traces", "/intake/spans", "/otel/v1/traces")
+    app = Starlette(routes=[Route(path, collector.receive, methods=["POST"]) for path in paths])
     async with serving_app(app) as collector.url:
         yield collector
 
@@ -84,7 +87,7 @@ async def test_spans_have_parents_status_and_usage_across_a_restart(
     assert collector.headers["x-team"] == "blue"
 
 
-@pytest.mark.parametrize("status", [503, 401])
+@pytest.mark.parametrize("status", [429, 502, 503, 504])
 async def test_a_refused_batch_is_sent_again_with_the_same_ids(any_bus, collector, status):
     collector.refusals = [status]
     async with serving(any_bus, otlp_endpoint=collector.url):
@@ -98,3 +101,62 @@ async def test_runs_that_came_by_otlp_are_not_sent_round_again(any_bus, collecto
         await any_bus.publish(f"otlp-{TRACE}", "run.completed")
         await any_bus.publish("otlp-notes", "run.completed")
         assert [span.name for span in await collector.until(1)] == ["invoke_agent otlp-notes"]
+
+
+@pytest.mark.parametrize("status", [400, 401, 404, 422, 500])
+async def test_any_other_refusal_is_not_sent_again(bus, collector, status):
+    collector.refusals = [status]
+    async with serving(bus, otlp_endpoint=collector.url):
+        await bus.publish("first", "run.completed")
+        await eventually(lambda: bus.observer_errors)
+        await bus.publish("second", "run.completed")
+        assert [span.name for span in await collector.until(1)] == ["invoke_agent second"]
+    assert str(status) in bus.observer_errors[0].error
+
+
+async def test_what_a_wrong_key_kept_out_is_sent_after_a_restart(new_bus, collector):
+    collector.refusals = [401, 401]
+    bus = await new_bus()
+    async with serving(bus, otlp_endpoint=collector.url):
+        for count, run_id in enumerate(("first", "second"), 1):
+            await bus.publish(run_id, "run.completed")
+            await eventually(lambda count=count: len(bus.observer_errors) == count)
+    async with serving(await new_bus(), otlp_endpoint=collector.url):
+        names = {span.name for span in await collector.until(2)}
+    assert names == {"invoke_agent first", "invoke_agent second"}
+
+
+@pytest.mark.parametrize(
+    ("given", "used"),
+    [("/", "/v1/traces"), ("/intake/spans", "/intake/spans"), ("/otel", "/otel/v1/traces")],
+)
+async def test_a_path_is_the_full_one_unless_nothing_is_served_there(bus, collector, given, used):
+    async with serving(bus, otlp_endpoint=collector.url + given):
+        await bus.publish("run", "run.completed")
+        await collector.until(1)
+    assert (collector.path, bus.observer_errors) == (used, [])
+
+
+async def test_a_call_leaves_in_full_and_a_cancelled_one_is_no_error(bus, collector):
+    usage = {"input_tokens": 9, "output_tokens": 5, "cache_read_tokens": 3}
+    usage |= {"cache_write_tokens": 2, "reasoning_tokens": 1}
+    answer = {"usage": usage, "finish_reason": "length", "attempts": 3}
+    answer["time_to_first_token_ms"] = 250
+    async with serving(bus, otlp_endpoint=collector.url):
+        await bus.publish("run", "run.created", {"session_id": "s", "user_id": "u"})
+        await bus.publish("run", "llm.responded", {"model": "m", **answer})
+        await bus.publish("run", "llm.responded", {"model": "e", "operation": "embeddings"})
+        await bus.publish("run", "tool.cancelled", FAILURE)
+        await bus.publish("run", "run.cancelled")
+        spans = await collector.until(4)
+    assert [span.name.split()[0] for span in spans[:2]] == ["chat", "embeddings"]
+    assert [span.status.code for span in spans] == [0, 0, 0, 0]
+
+    request = ExportTraceServiceRequest(resource_spans=[{"scope_spans": [{"spans": spans}]}])
+    async with serving(bus) as url, http_client(url) as api:
+        await api.post("/v1/traces", content=request.SerializeToString(), headers=PROTOBUF)
+        run_id = f"otlp-{spans[-1].trace_id.hex()}-{spans[-1].span_id.hex()}"
+        events = await eventually(lambda: events_of(bus, run_id))
+    assert (events[0]["data"]["session_id"], events[0]["data"]["user_id"]) == ("s", "u")
+    assert answer.items() <= of_type(events, "llm.responded")[0]["data"].items()
+    assert of_type(events, "tool.cancelled") and of_type(events, "run.cancelled")

@@ -3,23 +3,27 @@
 import hashlib
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
-from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue, ArrayValue, KeyValue
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from runlens_stream import __version__
 from runlens_stream.events.catalog import RUN_ENDINGS
 from runlens_stream.explain.calls import Call, CallTree, text_of
 from runlens_stream.explain.metrics import Fields
+from runlens_stream.explain.model_calls import ModelCall
 
-Attributes = dict[str, str | int | None]
+Attributes = dict[str, Any]
 
 _OPERATIONS = {
     "llm": ("chat", "gen_ai.request.model"),
     "tool": ("execute_tool", "gen_ai.tool.name"),
     "agent": ("invoke_agent", "gen_ai.agent.name"),
+    "retrieval": ("retrieval", "gen_ai.data_source.id"),
 }
+_LABELS = {"session_id": "gen_ai.conversation.id", "user_id": "user.id"}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -33,6 +37,7 @@ class RunSpans:
         self._providers: dict[Call, str | None] = {}  # of the calls that have no span yet
         self._trace_id = b""
         self._name: str | None = None
+        self._labels: Attributes = {}
         self._start: Fields = {}  # the event that began the run, or reopened it
 
     def add(self, event: Fields) -> Span | None:
@@ -44,6 +49,8 @@ class RunSpans:
             self._start, self.is_finished = event, False
         if event_type.startswith("run."):
             self._name = self._name or text_of(data, ("name", "plugin"))
+            for key, attribute in _LABELS.items():
+                self._labels[attribute] = self._labels.get(attribute) or text_of(data, (key,))
         call = self._tree.add(event)
         if event_type in RUN_ENDINGS and not self.is_finished:
             self.is_finished = True
@@ -67,9 +74,9 @@ class RunSpans:
         attributes: Attributes = {
             "gen_ai.provider.name": provider,
             "gen_ai.tool.call.id": call.call_id if call.kind == "tool" else None,
-            "gen_ai.usage.input_tokens": call.tokens[0],
-            "gen_ai.usage.output_tokens": call.tokens[1],
         }
+        if call.kind == "llm":
+            attributes |= _model_attributes(call.model)
         span = self._span(call.kind, call.name, call.started_at, ending, attributes)
         if len(call.steps) == 1 and call.duration_ms:  # only its ending was recorded
             lasted = int(min(call.duration_ms * 1e6, span.end_time_unix_nano))
@@ -93,7 +100,10 @@ class RunSpans:
         self, kind: str, name: str | None, started_at: str, ending: Fields, more: Attributes
     ) -> Span:
         operation, name_key = _OPERATIONS[kind]
-        attributes = {"gen_ai.operation.name": operation, name_key: name, **more}
+        attributes = {"gen_ai.operation.name": operation, name_key: name, **self._labels, **more}
+        operation = attributes["gen_ai.operation.name"]
+        if ending["event_type"].endswith(".cancelled"):  # no error, and no success either
+            attributes["runlens.cancelled"] = True
         start = _nanoseconds(started_at)
         return Span(
             trace_id=self._trace_id,
@@ -120,15 +130,41 @@ def _mark_failed(span: Span, ending: Fields, message: str | None) -> None:
     span.attributes.extend(_pairs({"error.type": error_type}))
 
 
+def _model_attributes(model: ModelCall) -> Attributes:
+    usage = model.usage
+    attributes: Attributes = {
+        "gen_ai.usage.input_tokens": usage.input_tokens,
+        "gen_ai.usage.output_tokens": usage.output_tokens,
+        "gen_ai.usage.cache_read.input_tokens": usage.cache_read_tokens,
+        "gen_ai.usage.cache_write.input_tokens": usage.cache_write_tokens,
+        "gen_ai.usage.reasoning.output_tokens": usage.reasoning_tokens,
+        "http.request.resend_count": model.retries or None,
+        "runlens.cached": model.is_cached or None,
+    }
+    if model.is_embedding:
+        attributes["gen_ai.operation.name"] = "embeddings"
+    if model.finish_reason:
+        attributes["gen_ai.response.finish_reasons"] = [model.finish_reason]
+    if model.first_token_ms is not None:
+        attributes["gen_ai.response.time_to_first_chunk"] = model.first_token_ms / 1000
+    return attributes
+
+
 def _pairs(attributes: Attributes) -> list[KeyValue]:
-    return [
-        KeyValue(
-            key=key,
-            value=AnyValue(string_value=v) if isinstance(v, str) else AnyValue(int_value=v),
-        )
-        for key, v in attributes.items()
-        if v is not None
-    ]
+    return [KeyValue(key=key, value=_value(v)) for key, v in attributes.items() if v is not None]
+
+
+def _value(value: Any) -> AnyValue:
+    match value:
+        case str():
+            return AnyValue(string_value=value)
+        case bool():
+            return AnyValue(bool_value=value)
+        case int():
+            return AnyValue(int_value=value)
+        case float():
+            return AnyValue(double_value=value)
+    return AnyValue(array_value=ArrayValue(values=map(_value, value)))
 
 
 def _hash(size: int, scope: bytes, *parts: str) -> bytes:

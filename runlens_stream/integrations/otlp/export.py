@@ -1,7 +1,11 @@
-"""Sending runs to an OpenTelemetry collector, from a stored cursor."""
+"""Sending runs to an OpenTelemetry collector, from a stored cursor.
+
+OTLP allows a request to be sent again only after 429, 502, 503, 504 or no answer. A batch that
+gets any other error is dropped. But while the collector turns down the key or the path, the stored
+cursor stays where it is, so that a restart with mended settings sends all that it has missed.
+"""
 
 import asyncio
-import itertools
 import os
 from collections.abc import Sequence
 from functools import partial
@@ -29,15 +33,18 @@ _BATCH_SPANS = 512
 _BATCH_CHUNKS = 64
 _TIMEOUT_SECONDS = 10
 _BACKOFF = Backoff(first=0.25, longest=60)
+_RETRYABLE = (429, 502, 503, 504)
+_WRONG_SETTINGS = (301, 302, 303, 307, 308, 401, 403, 404, 405, 407, 415)
+_WRONG_PATH = (404, 405)
 
 
 class Exporter:
     def __init__(self, bus: EventBus, endpoint: str) -> None:
         """The endpoint may be a collector's base URL or the full one."""
-        url = httpx2.URL(endpoint)
         self._store = bus.store
         self._errors = bus.observer_errors
-        self._url = url.copy_with(path=url.path.rstrip("/").removesuffix(_PATH) + _PATH)
+        self._urls = _possible_urls(httpx2.URL(endpoint))
+        self._is_turned_down = False
         self._consumer = Consumer(bus, NAME, history=True)
         self._runs: LruCache[str, tuple[Position, RunSpans]] = LruCache(1024)
         self._service_name = os.environ.get("OTEL_SERVICE_NAME") or "runlens-stream"
@@ -54,7 +61,8 @@ class Exporter:
             while True:
                 if spans := await self._next_batch():
                     await send_in_halves(spans, partial(self._post, http), self._skip)
-                await self._consumer.commit()
+                if not self._is_turned_down:
+                    await self._consumer.commit()
 
     async def _next_batch(self) -> list[Span]:
         spans: list[Span] = []
@@ -79,22 +87,39 @@ class Exporter:
         return [span for span in spans if span is not None]
 
     async def _post(self, http: httpx2.AsyncClient, spans: Sequence[Span]) -> None:
-        """Return once the collector has the spans, or has called them invalid."""
+        """Return once the collector has the spans, or has refused them."""
         body = encode_request(list(spans), self._service_name)
-        for failures in itertools.count(1):
+        for url in self._urls:
+            reply = await self._final_reply(http, url, body)
+            if reply.status_code not in _WRONG_PATH:
+                break
+        if reply.status_code == 413:
+            raise BatchRefusedError
+        self._is_turned_down = reply.status_code in _WRONG_SETTINGS
+        answer = f"the collector answered HTTP {reply.status_code}"
+        if reply.is_success:
+            self._urls = [url]
+            self._report_rejected(_rejected(reply))
+        elif self._is_turned_down:
+            self._errors.record(NAME, f"{answer}: check the endpoint and its headers, and restart")
+        else:
+            self._errors.record(NAME, f"{answer}, so {len(spans)} spans are dropped")
+
+    async def _final_reply(
+        self, http: httpx2.AsyncClient, url: httpx2.URL, body: bytes
+    ) -> httpx2.Response:
+        failures = 0
+        while True:
+            failures += 1
             try:
-                reply = await http.post(self._url, content=body)
+                reply = await http.post(url, content=body)
             except httpx2.HTTPError as error:
                 # Only the type: the text can hold the URL or a header, and so a credential.
                 self._errors.record(NAME, f"cannot reach the collector: {type(error).__name__}")
                 await asyncio.sleep(_BACKOFF.delay(failures))
                 continue
-            if reply.status_code == 413:
-                raise BatchRefusedError
-            if reply.is_success or reply.status_code == 400:
-                self._report_rejected(_rejected(reply) if reply.is_success else len(spans))
-                return
-            # Also a wrong key or path: once that is mended, nothing is missing.
+            if reply.status_code not in _RETRYABLE:
+                return reply
             self._errors.record(NAME, f"the collector answered HTTP {reply.status_code}")
             await asyncio.sleep(_BACKOFF.delay(failures, retry_after(reply.headers)))
 
@@ -104,6 +129,13 @@ class Exporter:
     def _report_rejected(self, count: int) -> None:
         if count:
             self._errors.record(NAME, f"the collector rejected {count} spans for good")
+
+
+def _possible_urls(endpoint: httpx2.URL) -> list[httpx2.URL]:
+    """A path is taken as the full one. Only if nothing is served there is it a base."""
+    base = endpoint.path.rstrip("/")
+    standard = endpoint.copy_with(path=base.removesuffix(_PATH) + _PATH)
+    return [standard] if not base or base.endswith(_PATH) else [endpoint, standard]
 
 
 def _rejected(reply: httpx2.Response) -> int:
