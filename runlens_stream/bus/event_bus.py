@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import Any, Self
 
 from runlens_stream._support.tasks import Tasks
+from runlens_stream.bus.deltas import DeltaPublisher
 from runlens_stream.bus.derived_files import Finalizer
 from runlens_stream.bus.observer_errors import ObserverErrors
 from runlens_stream.bus.observers import Callback, Observer
@@ -67,6 +68,7 @@ class EventBus:
         self._observer_timeout = observer_timeout
         self._observers: tuple[Observer, ...] = ()
         self._run_dir = lru_cache(maxsize=1024)(self._find_run_dir)
+        self._deltas = DeltaPublisher(store, self._run_dir)
         self._entered = self._closed = False
         store.add_listener(self._on_change)
 
@@ -135,7 +137,7 @@ class EventBus:
         """The second half of publishing, and the only way into the store."""
         if not drafts:
             return []
-        return await self.store.append(run_id, drafts)
+        return await self._deltas.append(run_id, drafts)
 
     def draft(
         self,
@@ -253,6 +255,7 @@ class EventBus:
                 self.observer_errors.record("drain", error)
         finally:
             await self.background.cancel()
+            await self._deltas.close()
             await self.salvager.close()
             await self.finalizer.close()
             await self.streams.close()
@@ -272,6 +275,8 @@ class EventBus:
 
     def _on_change(self, change: Change) -> None:
         self.streams.on_change(change)
+        if change.replaced:
+            self._deltas.forget(change.run_id)
         if change.own or self._tail:
             for observer in self._observers:
                 observer.offer(change)

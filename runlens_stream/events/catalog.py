@@ -23,6 +23,7 @@ _FAMILIES: tuple[tuple[str, tuple[str, ...]], ...] = (
 )
 
 DELTA = "llm.delta"
+PIECES = (DELTA, "llm.content")  # of a model call's text
 # The keys of `data` that hold what was said and done, in an event of any type.
 CONTENT_KEYS = frozenset(("prompt", "response", "arguments", "result"))
 

@@ -11,6 +11,7 @@ from pydantic_core import from_json
 
 from runlens_stream.errors import InvalidEventError
 from runlens_stream.events.catalog import CATALOG, CONTENT_KEYS, DELTA, REQUIRED_WHEN_READING
+from runlens_stream.events.deltas import Chunk, chunk_of
 from runlens_stream.events.limits import MAX_STORED_BYTES, Limits, too_large_to_store
 from runlens_stream.events.model import MAX_SEQUENCE, ObservabilityEvent
 from runlens_stream.events.sanitize import Sanitizer, sanitize_text
@@ -35,6 +36,7 @@ class Draft(NamedTuple):
     encoded: bytes
     has_new_id: bool  # made just now, so no store can know it
     is_lenient: bool  # checked by the rules for reading
+    chunk: Chunk | None = None  # a delta's text, which has yet to be read with that before it
 
     def line(self, sequence: int) -> bytes:
         # Quotes inside JSON strings are escaped, so the first match is the field itself.
@@ -82,8 +84,9 @@ def draft_event(
         given["run_id"] = run_id
     if given.get("timestamp") is None:
         given["timestamp"] = datetime.now(UTC)
+    chunk = chunk_of(given)
     event, encoded = _finish(given, run_id, run_dir, limits, workspace, may_shrink)
-    return Draft(event, encoded, has_new_id, limits is None)
+    return Draft(event, encoded, has_new_id, limits is None, chunk)
 
 
 def read_event(
@@ -95,6 +98,13 @@ def read_event(
         name = next(name for name in _STORED_FIELDS if name not in given)
         raise InvalidEventError(f"{name} is required", field=name)
     return _finish(given, run_id, run_dir, None, None, True)
+
+
+def with_text(encoded: bytes, text: str, run_dir: str) -> tuple[ObservabilityEvent, bytes]:
+    """A delta that is checked already, with another text."""
+    fields = from_json(encoded)
+    fields["data"]["text"] = text
+    return read_event(fields, fields["run_id"], run_dir)
 
 
 def _as_object(fields: object) -> Mapping[str, Any]:

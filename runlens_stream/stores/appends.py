@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from runlens_stream.errors import EventConflictError, RunCorruptError
 from runlens_stream.events.codec import Draft
+from runlens_stream.events.deltas import may_be_left_of
 from runlens_stream.events.entries import Position, Record, extend_checksum
 from runlens_stream.events.model import ObservabilityEvent
 from runlens_stream.events.packed import PackedEvent, pack
@@ -63,7 +64,7 @@ class AppendPlan:
             if known is None:
                 fresh[event_id] = draft
             else:
-                _require_same(known, draft.event, index)
+                _require_same(known, draft, index)
             events.append(known or draft.event)
         for event_id, draft in fresh.items():
             # Through `vars`, because pydantic's own assignment costs as much as all the rest here.
@@ -77,8 +78,12 @@ class AppendPlan:
         return events
 
 
-def _require_same(stored: ObservabilityEvent, repeat: ObservabilityEvent, index: int) -> None:
+def _require_same(stored: ObservabilityEvent, draft: Draft, index: int) -> None:
+    repeat = draft.event
+    chunk = draft.chunk
     for field in _COMPARED_FIELDS:
+        if field == "data" and chunk and may_be_left_of(stored.data, repeat.data, chunk):
+            continue
         if getattr(stored, field) != getattr(repeat, field):
             raise EventConflictError(
                 f"this event_id is already in the run with another {field}",

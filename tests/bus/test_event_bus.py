@@ -170,7 +170,7 @@ async def test_removing_an_observer_from_outside_cancels_its_call(bus):
 def test_only_the_bus_appends_to_a_store():
     package = Path(runlens_stream.__file__).parent
     callers = [path.name for path in package.rglob("*.py") if "store.append" in path.read_text()]
-    assert callers == ["event_bus.py"]
+    assert callers == ["deltas.py"]  # which the bus hands all its appends to
 
 
 async def test_subscribe_replays_follows_and_ends_with_the_run(any_bus):

@@ -103,6 +103,9 @@ def test_a_numeric_secret_is_not_taken_for_a_count():
         (f"{RUN_DIR}/.env", "[REDACTED]"),
         ("read /app/.env.local first", "read [REDACTED] first"),
         ("config/.env", "[REDACTED]"),
+        ("请看config/子/.env 文件", "请看[REDACTED] 文件"),
+        ("sqlplus scott/tiger", "sqlplus scott/[REDACTED]"),
+        ('ConvertTo-SecureString "abc"', 'ConvertTo-SecureString "[REDACTED]"'),
         ("load .env.", "load [REDACTED]."),
     ],
 )

@@ -10,6 +10,8 @@
 | a secret known by its place in the data   | `fields`                         |
 | what is a stand-in, code or prose instead | `values`, `unquoted`             |
 | what is a route instead of a path         | `routes`                         |
+| what a streamed text must hold back       | `unsettled`, `unsettled_names`   |
 
-Add the case to tests/events/, and raise `SANITIZER_VERSION`.
+Add the case to tests/events/, and raise `SANITIZER_VERSION`. The tests then cut it into chunks too,
+and fail if the rule looks further ahead than `unsettled` knows.
 """

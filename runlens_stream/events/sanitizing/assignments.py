@@ -39,6 +39,12 @@ MOST_MENTIONS = 16_384
 
 
 def named_secrets(text: str) -> Iterator[Span]:
+    for _, _, spans in telling_mentions(text):
+        yield from spans
+
+
+def telling_mentions(text: str) -> Iterator[tuple[Mention, int, list[Span]]]:
+    """Each telling name, where it ends, and what is hidden on its account."""
     lowered = text.replace("İ", "I").lower()  # the one letter that grows when it is lowered
     position = 0
     for _ in range(MOST_MENTIONS):
@@ -46,13 +52,19 @@ def named_secrets(text: str) -> Iterator[Span]:
             return
         mention, position = mention_at(text, stem)
         if mention.name.telling:
-            yield from _value_before(mention, position)
-            for start, end in _value_of(mention, position):
-                yield start, end
-                position = max(position, end)
+            spans = [*_value_before(mention, position), *_value_of(mention, position)]
+            yield mention, position, spans
+            position = max([position, *(end for _, end in spans)])
     if stem := STEM.search(lowered, position):
         # What is not examined is not shown, nor is a value that may stand before its name.
-        yield max(0, stem.start() - LONGEST_NAME), len(text)
+        yield *mention_at(text, stem), [(max(0, stem.start() - LONGEST_NAME), len(text))]
+
+
+def ties(text: str, name_end: int) -> Iterator[tuple[re.Match[str], bool]]:
+    """All that may tie a value to the name, and whether only one word or a quote can follow."""
+    for link, find in _FORMS:
+        if find is not _nearby and (tie := link.match(text, name_end)):
+            yield tie, find in (_beside, _stated)
 
 
 def _value_of(mention: Mention, end: int) -> list[Span]:

@@ -33,7 +33,7 @@ _PROGRAMS = (
     ("twine upload", "-p +"),
     ("vault login|wandb login", r"(?<=login )(?![-\w]{1,32}=|-)"),
 )
-_PROGRAM = re.compile(rf"\b(?:{'|'.join(dict(_PROGRAMS))})(?:\.exe)?(?= )")
+PROGRAM = re.compile(rf"\b(?:{'|'.join(dict(_PROGRAMS))})(?:\.exe)?(?= )")
 _RULES = [(re.compile(name), re.compile(f"(?<= )(?:{lead})")) for name, lead in _PROGRAMS]
 _ARGUMENTS = re.compile(r"""(?:"[^"\n]{0,256}+"|'[^'\n]{0,256}+'|\\\r?\n|&(?!&)|[^\n|;&])*+""")
 _ARGUMENT = re.compile(r""""([^"\n]*+)"|'([^'\n]*+)'|((?!-)[^\s"'`]++)""")
@@ -45,13 +45,13 @@ _PIPED = re.compile(
 )
 
 # A text that gives a program a secret holds one of these.
-HINTS = (" -", "-cli ", "login")
+HINTS = (" -", "-cli", "login", "securestring")
 
 
 def command_credentials(text: str) -> Iterator[Span]:
     end = 0
     seen: set[str] = set()
-    for program in _PROGRAM.finditer(text):
+    for program in PROGRAM.finditer(text):
         name = program[0].removesuffix(".exe")
         if program.start() >= end:
             arguments = _ARGUMENTS.match(text, program.end())

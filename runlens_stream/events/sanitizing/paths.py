@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 
 from runlens_stream.events.sanitizing.routes import (
@@ -14,6 +15,9 @@ from runlens_stream.events.sanitizing.routes import (
 from runlens_stream.events.sanitizing.values import REDACTED
 
 EXTERNAL_PATH = "[EXTERNAL_PATH]"
+
+# Chinese, Japanese and Thai with their punctuation: a word need not end in a space there.
+UNSPACED = r"\u0e00-\u0eff\u3001-\u30ff\u3400-\u9fff\uf900-\ufaff\uff00-\uffef"
 
 _CONTEXT = 32  # characters on either side of a path
 _STOP = r"""\s"'`<>|,;:()\[\]{}，。；：）\x1b"""  # noqa: RUF001 - Chinese punctuation ends a path too
@@ -31,14 +35,19 @@ _ROOT = (
 _BOUNDARY = r"(?<![\w/\\.~)\]}<*%$-])"
 # After unspaced text, an escaped newline or a compiler flag, only a sure sign counts.
 _TIGHT = r"(?:(?<=[^\x00-\x7f])|(?<=\\[nt])|(?<= -[A-Za-z])|(?<=<)|(?<=:-)|(?<=\n-)|(?<=\A-))"
+# A sentence without spaces is not taken for the name of the first folder.
+_AFTER_UNSPACED = rf"(?<=[{UNSPACED}])(?=[\w./\\-]{{0,128}}?[/\\]\.env)"
+_ENV_START = rf"(?![{UNSPACED}])(?:(?<![\w./\\~)\]-])|{_AFTER_UNSPACED})"
+_ENV_FOLDER = rf"(?:(?<=[/\\])[\w.-]++|(?:[^\W{UNSPACED}]|[.-])++|(?<=[{UNSPACED}]))"
 _PATH = re.compile(
-    r"(?:(?<!\w)(?=\S)|(?=/|.:))(?:"  # only for speed: nothing else starts inside a word
+    # Only for speed: nothing else starts inside a word.
+    rf"(?:(?<![^\W{UNSPACED}])(?=\S)|(?=/|.:))(?:"
     rf"""(?P<kept>(?<![\w+.-])(?!file:|sqlite:|unix:)[A-Za-z][\w+.-]{{1,31}}://[^\s"'<>]*+"""
     r"|\b(?:GET|HEAD|POST|PUT|PATCH|DELETE|OPTIONS|WS) /(?!(?:home|Users)/\w+/)\S*+)"
     rf"""|(?<=["'`]){_ROOT}[^"'`\n:;|<>]{{0,512}}+(?=["'`])"""
     rf"|{_BOUNDARY}{_ROOT}{_REST}"
     rf"|(?:{_TIGHT}|(?<=://)|(?<=:///))(?:/(?:{SYSTEM_ROOTS}|data)/|[A-Z]:\\){_REST}"
-    rf"|(?<![\w./\\~)\]-])(?P<env>(?:[\w.-]++[/\\])*+\.env(?:\.[\w-]++)*+)(?![\w-]))"
+    rf"|{_ENV_START}(?P<env>(?:{_ENV_FOLDER}[/\\])*+\.env(?:\.[\w-]++)*+)(?![\w-]))"
 )
 _SIMPLE_PATH = re.compile(r"/[\w.-][\w./-]*\w")
 _WHOLE_PATH = re.compile(rf"{_ROOT}(?:[^\s:;|<>]| (?![/~ -]))*+")
@@ -94,6 +103,37 @@ def hide_paths(text: str, folders: tuple[str, ...], expected: Expected) -> str:
         return _hidden(path, is_on_the_host(path, expected, before, after)) + ending
 
     return _PATH.sub(replace, text)
+
+
+_OPEN_QUOTE = re.compile(rf"""(?<=["'`]){_ROOT}[^"'`\n:;|<>]{{0,512}}+\Z""")
+_OPEN_FOLDER = re.compile(rf"(?: [A-Z]{_NAME}{{0,40}}+| \(x86\)){{0,3}} ?")
+_OPEN_WHOLE_PATH = re.compile(rf"{_ROOT}(?:\S| (?![/~ -]))*+")
+
+
+def open_paths(text: str, folders: tuple[str, ...], measure: Callable[[str], int]) -> Iterator[int]:
+    """Where paths begin that what follows `text` may lengthen, or show to be none.
+
+    `measure` gives the length that a stretch has once it is sanitized.
+    """
+    if _OPEN_WHOLE_PATH.fullmatch(text):
+        yield 0
+    line_start = text.rfind("\n") + 1
+    if quoted := _OPEN_QUOTE.search(text, max(line_start, len(text) - 600)):
+        yield quoted.start()
+    for folder in folders:
+        for space in re.finditer(" ", folder):
+            beginning = folder[: space.end()]
+            for separator in ("/", "\\", "\\\\"):
+                if text.endswith(spelling := beginning.replace("/", separator)):
+                    yield len(text) - len(spelling)
+    for path in reversed([path for path in _PATH.finditer(text, line_start) if not path.lastgroup]):
+        after = text[path.end() :]
+        if _OPEN_FOLDER.fullmatch(after):
+            yield path.start()
+        elif measure(after) >= _CONTEXT:
+            return
+        elif path[0].startswith("/") and not NEVER_A_ROUTE.match(path[0]):
+            yield path.start()
 
 
 def _hidden(path: str, is_external: bool) -> str:

@@ -19,7 +19,7 @@ class Rule(NamedTuple):
 _RULES = (
     Rule(shapes.private_pem_blocks, ("---",)),  # -----BEGIN PRIVATE KEY-----
     Rule(shapes.url_credentials, ("@",)),  # https://me:…@host
-    Rule(shapes.database_logins, ("@",)),  # me:…@tcp(host)
+    Rule(shapes.database_logins, ("@", "oracle:", "sqlplus")),  # me:…@tcp(host)
     Rule(shapes.login_calls, ("login",)),  # smtp.login("me", "…")
     Rule(shapes.signed_queries, ("=",)),  # ?sig=…
     Rule(shapes.http_schemes, ("bearer", "basic")),  # Bearer …

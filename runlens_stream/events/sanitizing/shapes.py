@@ -118,6 +118,17 @@ def private_pem_blocks(text: str) -> Iterator[Span]:
             yield block.span()
 
 
+def open_pem_block(text: str) -> int | None:
+    """Where a block begins that may be private, and that no END line has followed."""
+    start = None
+    for block in _PEM.finditer(text):
+        if block.end("body") < block.end():
+            start = None
+        elif start is None and not _PUBLIC_PEM.search(block["label"]):
+            start = block.start()
+    return start
+
+
 def url_credentials(text: str) -> Iterator[Span]:
     for url in _URL_USER.finditer(text):
         if url["alone"]:

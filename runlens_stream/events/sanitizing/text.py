@@ -4,6 +4,7 @@ The rules are applied until they change nothing, so none of them need be idempot
 """
 
 import re
+import sys
 
 from runlens_stream.events.limits import MAX_TEXT_CHARACTERS
 from runlens_stream.events.sanitizing.paths import EXTERNAL_PATH, hide_paths
@@ -16,7 +17,7 @@ _MOST_ROUNDS = 6
 _ONE_WORD = re.compile(r"[A-Za-z0-9_./-]++")
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 _MARKER = re.compile(r"… \[TRUNCATED from (\d{1,12}) characters\] …")
-_COLOUR = re.compile(r"(?:\x1b|\\(?:u001[bB]|x1[bB]|033|e))\[[\d;]{0,32}[mK]")
+COLOUR = re.compile(r"(?:\x1b|\\(?:u001[bB]|x1[bB]|033|e))\[[\d;]{0,32}[mK]")
 
 
 def clean_text(
@@ -34,6 +35,11 @@ def clean_text(
     if len(cleaned) <= limit:
         return cleaned
     return _cut(cleaned, len(text), limit, folders, expected)
+
+
+def clean_whole(text: str, folders: tuple[str, ...]) -> str:
+    """Without cutting it, however long it is."""
+    return clean_text(text, folders, Expected.ANYTHING, sys.maxsize)
 
 
 def shorten(cleaned: str, limit: int) -> str:
@@ -64,7 +70,7 @@ def _ends(text: str, keep: int, marker: str) -> str:
 
 def _redact(text: str, folders: tuple[str, ...], expected: Expected) -> str:
     for _ in range(_MOST_ROUNDS):
-        if "[" in text and _COLOUR.search(text):
+        if "[" in text and COLOUR.search(text):
             cleaned = _apply_through_colours(text, folders, expected)
         else:
             cleaned = _apply(text, folders, expected)
@@ -84,7 +90,7 @@ def _apply(text: str, folders: tuple[str, ...], expected: Expected) -> str:
 def _apply_through_colours(text: str, folders: tuple[str, ...], expected: Expected) -> str:
     """A text keeps its colours only if it has nothing to hide, whether they join or part words."""
     for gap in ("", " "):
-        plain = _COLOUR.sub(gap, text)
+        plain = COLOUR.sub(gap, text)
         cleaned = _apply(plain, folders, expected)
         if cleaned != plain:
             return cleaned

@@ -51,6 +51,7 @@ class LiveText:
         self._characters: dict[str, int] = {}
         self._kind = "text"  # of the latest chunk
         self._sent_at = -math.inf
+        self._due_at = -math.inf  # of the next flush
         self._is_scheduled = False
         self._is_closed = False
         self._process = os.getpid()
@@ -73,13 +74,17 @@ class LiveText:
         self._flush(is_last=True)
 
     def _schedule(self) -> None:
-        self._is_scheduled = True
-        if self._sent_at == -math.inf:
+        is_first = self._due_at == -math.inf
+        if is_first or (not self._set_timer() and time.monotonic() >= self._due_at):
             self._flush()
-        elif not timer.call_at(self._sent_at + self._interval, self._flush):
-            self._is_scheduled = False
-            if time.monotonic() >= self._sent_at + self._interval:
-                self._flush()
+
+    def _set_timer(self) -> bool:
+        """False if the process can start no thread. A later chunk then has to do the flush."""
+        self._is_scheduled = True  # before the timer's thread can reset it
+        if timer.call_at(self._due_at, self._flush):
+            return True
+        self._is_scheduled = False
+        return False
 
     @shielded
     def _flush(self, is_last: bool = False) -> None:
@@ -91,17 +96,18 @@ class LiveText:
                 return
             self._is_closed = is_last
             try:
-                self._send_deltas(is_last)
+                if is_last or time.monotonic() >= self._due_at:  # two threads may set the timer
+                    self._send_deltas(is_last)
             except Exception:
                 logger.exception("the live text of a model call could not be recorded")
-            # A chunk that came before this line found a flush scheduled, so it is looked for.
             self._is_scheduled = False
-            if self._chunks and not is_last:
-                self._is_scheduled = timer.call_at(self._sent_at + self._interval, self._flush)
+            if self._chunks and not is_last:  # they came meanwhile, and found a flush scheduled
+                self._set_timer()
 
     def _send_deltas(self, is_last: bool) -> None:
         now = time.monotonic()
-        is_progress_due = now - self._sent_at >= PROGRESS_SECONDS and bool(self._chunks)
+        self._due_at = now + self._interval
+        is_progress_due = now >= self._sent_at + PROGRESS_SECONDS and bool(self._chunks)
         texts = self._take_texts()
         if self._capture:
             deltas = self._sanitized(texts, is_last)

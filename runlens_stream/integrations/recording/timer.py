@@ -8,6 +8,8 @@ import time
 from collections.abc import Callable
 from queue import Empty, SimpleQueue
 
+from runlens_stream._support.threads import start_daemon
+
 _IDLE_SECONDS = 5
 
 _Job = tuple[float, int, Callable[[], object]]
@@ -36,12 +38,10 @@ class Timer:
         return True
 
     def _start(self) -> bool:
-        try:
-            threading.Thread(target=self._run, name="runlens-timer", daemon=True).start()
-        except RuntimeError:
-            self._running.release()
-            return False
-        return True
+        if start_daemon("runlens-timer", self._run):
+            return True
+        self._running.release()
+        return False
 
     def _run(self) -> None:
         while True:

@@ -1,7 +1,8 @@
 """The integrity checks, line by line: JSON, the event contract, run id, sequence, repeated ids.
 
 Every entry's position is greater than the one before, whatever the file holds. The same lines
-from the same `Checkpoint` always give the same entries, so any range can be read again.
+from the same `Checkpoint` always give the same entries, so any range can be read again. A delta is
+also sanitized with the deltas before it; what that changes is kept as a `Rewrite` for the rereads.
 
 A position's checksum covers each event as it is served, and so tells nothing of what the
 sanitizer hid. Two exceptions keep it the same when the root or the sanitizer changes: a line that
@@ -9,17 +10,19 @@ we wrote is covered as it stands, and a path into the run's folder as if it led 
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, TypeGuard
 
 from runlens_stream.errors import InvalidEventError
-from runlens_stream.events.codec import is_in_stored_form, parse_json, read_event
+from runlens_stream.events.codec import is_in_stored_form, parse_json, read_event, with_text
+from runlens_stream.events.deltas import Chunk, DeltaContexts, chunk_of
 from runlens_stream.events.entries import START, Entry, Position, Problem, Record, extend_checksum
 from runlens_stream.events.model import ObservabilityEvent, is_run_id
 from runlens_stream.events.plain import plain_event, starts_plain_log
 from runlens_stream.events.sanitize import SANITIZER_VERSION
+from runlens_stream.events.sanitizing.context import shared_start
 from runlens_stream.stores.local.layout import is_ours
 
 BLANK = b" \t\r\n\xef\xbb\xbf"  # with the bytes of a BOM
@@ -49,6 +52,14 @@ class Checkpoint(NamedTuple):
     first_run_id: str | None = None  # as its first event has it, if the folder has another name
 
 
+class Rewrite(NamedTuple):
+    """The text of the delta on a line, as opposed to what it is when sanitized alone."""
+
+    line: int
+    start: str  # which stands in place of so many characters
+    replaced: int
+
+
 class RewrittenError(Exception):
     """Bytes that were already checked have changed."""
 
@@ -57,14 +68,16 @@ class Decoded(NamedTuple):
     event: ObservabilityEvent
     encoded: bytes
     written_run_id: str | None  # if it is not the folder's name
+    chunk: Chunk | None
 
 
 def decode_fields(fields: object, run_id: str, folder: str | None) -> Decoded:
     """A folder's name is its run's id, even if it was renamed since. Raises InvalidEventError."""
     written = fields.get("run_id") if isinstance(fields, dict) else None
+    chunk = chunk_of(fields) if isinstance(fields, dict) else None
     if written == run_id or not (isinstance(fields, dict) and _is_run_id(written)):
-        return Decoded(*read_event(fields, run_id, folder), None)
-    return Decoded(*read_event(fields | {"run_id": run_id}, run_id, folder), written)
+        return Decoded(*read_event(fields, run_id, folder), None, chunk)
+    return Decoded(*read_event(fields | {"run_id": run_id}, run_id, folder), written, chunk)
 
 
 def _is_run_id(value: object) -> TypeGuard[str]:
@@ -72,14 +85,21 @@ def _is_run_id(value: object) -> TypeGuard[str]:
 
 
 class LineChecker:
-    """Collects `entries` and `events` from the pieces it is fed."""
+    """Collects `entries` and `events` from the pieces it is fed.
+
+    With `deltas` it also collects `rewrites`. Without, it applies those that it is given.
+    """
 
     def __init__(
         self,
         log: LogIdentity,
         start: Checkpoint,
         is_new: Callable[[ObservabilityEvent, int], bool],
+        deltas: DeltaContexts | None = None,
+        rewrites: Iterable[Rewrite] = (),
     ) -> None:
+        self._deltas = deltas
+        self.rewrites = {rewrite.line: rewrite for rewrite in rewrites}
         self._log = log
         self._is_new = is_new
         (self._sequence, self._problem_line, checksum), self._line = start[:2]
@@ -123,7 +143,7 @@ class LineChecker:
                     return False
                 self._reject(error.message)
             else:
-                self._accept(decoded, self._covered_bytes(piece, decoded.encoded))
+                self._accept(decoded, piece)
         self.unended = not ended
         return True
 
@@ -165,8 +185,27 @@ class LineChecker:
         self.covers_served_bytes &= covered == encoded
         return covered
 
-    def _accept(self, decoded: Decoded, covered: bytes) -> None:
-        event, encoded, written_run_id = decoded
+    def _rewritten(self, decoded: Decoded, piece: bytes) -> tuple[ObservabilityEvent, bytes] | None:
+        """The event of the current line, if it is a delta that those before it change."""
+        event, encoded, _, chunk = decoded
+        if self._deltas and not chunk:
+            self._deltas.note(event.event_type, event.parent_event_id)
+        alone = event.data.get("text") if chunk else None
+        if not chunk or not isinstance(alone, str):
+            return None
+        # Our own lines were sanitized in their context before they were written.
+        if self._deltas and not (piece.removesuffix(b"\n") == encoded and self._is_ours):
+            text = self._deltas.follow(chunk)
+            if text not in (alone, chunk.text):
+                same = shared_start(text[::-1], alone[::-1])
+                start = text[: len(text) - same]
+                self.rewrites[self._line] = Rewrite(self._line, start, len(alone) - same)
+        if rewrite := self.rewrites.get(self._line):
+            return with_text(encoded, rewrite.start + alone[rewrite.replaced :], self._log.folder)
+        return None
+
+    def _accept(self, decoded: Decoded, piece: bytes) -> None:
+        event, encoded, written_run_id, _ = decoded
         sequence = event.sequence
         last = self._sequence
         if sequence <= last:
@@ -176,6 +215,12 @@ class LineChecker:
             self._reject(REPEATED_ID)
             return
         self._line += 1
+        if rewritten := self._rewritten(decoded, piece):
+            event, encoded = rewritten
+            covered = encoded
+            self.verbatim = False
+        else:
+            covered = self._covered_bytes(piece, encoded)
         if not last:
             self._first_run_id = written_run_id
         if sequence > last + 1 + self._bad_lines:

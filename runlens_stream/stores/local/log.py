@@ -17,6 +17,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from runlens_stream.errors import StaleCursorError, StoreUnavailableError
+from runlens_stream.events.deltas import DeltaContexts
 from runlens_stream.events.entries import START, Entry, Position, Record, extend_checksum
 from runlens_stream.events.limits import MIB
 from runlens_stream.explain.summary import RunSummary
@@ -48,6 +49,7 @@ class RunLog:
         self._copies = copies
         self._closing = closing
         self._ids: EventIds | None = None
+        self._deltas: DeltaContexts | None = None
         self._name = LOG
 
     @property
@@ -65,7 +67,7 @@ class RunLog:
             return
         saved.rules = self.identity.rules
         self.scan = saved
-        self._ids = None
+        self._ids = self._deltas = None
         self._name = saved.signature.log if saved.signature else LOG
 
     def open(self) -> LogBytes:
@@ -205,7 +207,7 @@ class RunLog:
 
     def _start_over(self) -> None:
         self.scan = Scan(rules=self.identity.rules)
-        self._ids = None
+        self._ids = self._deltas = None
 
     def _is_safe(self, signature: Signature) -> bool:
         return stays_inside(self.identity.folder, signature.name)
@@ -234,7 +236,8 @@ class RunLog:
         is_small = end - checked <= _ANNOUNCED_BYTES
         entries: list[Entry] = []
         try:
-            for found in self.scan.extend(source, end, self.identity, self.ids()):
+            self._deltas = self._deltas or self.scan.delta_contexts(source, self.identity)
+            for found in self.scan.extend(source, end, self.identity, self.ids(), self._deltas):
                 block = self.scan.blocks[-1]
                 if block.offset >= checked:  # so `found` is the whole block
                     self._copies.keep(self.identity.run_id, block, found)
@@ -242,7 +245,7 @@ class RunLog:
                 if is_small:
                     entries += found
         except OSError:
-            self._ids = None  # it may hold ids of lines that the scan does not
+            self._ids = self._deltas = None  # they may know lines that the scan does not
             raise
         return entries if is_small else None
 

@@ -6,9 +6,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from runlens_stream.events.catalog import DELTA
+from runlens_stream.events.deltas import DeltaContexts
 from runlens_stream.events.entries import Entry, Position, Problem, Record, split_records
 from runlens_stream.events.limits import MIB
 from runlens_stream.events.model import ObservabilityEvent
+from runlens_stream.events.sanitizing.paths import own_folders
 from runlens_stream.explain.summary import RunSummary
 from runlens_stream.stores.base import PAGE_BYTES
 from runlens_stream.stores.local.ids import EventIds
@@ -18,12 +21,14 @@ from runlens_stream.stores.local.lines import (
     Checkpoint,
     LineChecker,
     LogIdentity,
+    Rewrite,
     RewrittenError,
 )
 from runlens_stream.stores.local.segments import LogBytes
 
 _LISTED_PROBLEMS = 100
 _BLOCK_LINES = 1024
+_CONTEXT_BLOCKS = 4  # a private key, in deltas of a few characters
 
 
 class Block(NamedTuple):
@@ -34,6 +39,7 @@ class Block(NamedTuple):
     verbatim: bool = True  # the bytes are the records, so reading needs no parsing
     repeats: tuple[int, ...] = ()  # lines with a repeated id, which one block cannot tell
     checksum: int | None = None  # at its end, if the checker computed that
+    rewrites: tuple[Rewrite, ...] = ()  # which one block cannot tell either
 
     def is_intact(self, source: LogBytes) -> bool:
         crc, end = 0, self.offset + self.length
@@ -56,8 +62,12 @@ class Block(NamedTuple):
             raise RewrittenError
         return list(entries)
 
-    def check_again(self, source: LogBytes, log: LogIdentity, end: int) -> tuple[int, LineChecker]:
-        checker = LineChecker(log, self.start, lambda _, line: line not in self.repeats)
+    def check_again(
+        self, source: LogBytes, log: LogIdentity, end: int, deltas: DeltaContexts | None = None
+    ) -> tuple[int, LineChecker]:
+        checker = LineChecker(
+            log, self.start, lambda _, line: line not in self.repeats, deltas, self.rewrites
+        )
         crc = 0
         for piece in source.pieces(self.offset, end, log.max_line_bytes + 1):
             crc = zlib.crc32(piece, crc)
@@ -99,8 +109,16 @@ class Scan:
         """The index of the block that holds the entry after `position`, or the last."""
         return bisect_right(self.blocks, position[:2], key=lambda b: b.start.position[:2]) - 1
 
+    def delta_contexts(self, source: LogBytes, log: LogIdentity) -> DeltaContexts:
+        """As the last blocks leave them, for a scan that was saved in mid-answer."""
+        deltas = DeltaContexts(own_folders(log.folder, None))
+        for block in self.blocks[-_CONTEXT_BLOCKS:]:
+            if DELTA.encode() in source.at(block.offset, min(block.length, MIB)):
+                block.check_again(source, log, block.offset + block.length, deltas)
+        return deltas
+
     def extend(
-        self, source: LogBytes, end: int, log: LogIdentity, ids: EventIds
+        self, source: LogBytes, end: int, log: LogIdentity, ids: EventIds, deltas: DeltaContexts
     ) -> Iterator[list[Entry]]:
         """Check the new bytes up to `end`, and yield their entries a block at a time."""
         pieces = source.pieces(self.size, end, log.max_line_bytes + 1)
@@ -108,7 +126,7 @@ class Scan:
         while full:
             block = self._open_block()
             checker = LineChecker(
-                log, self.end, lambda event, _: ids.add(event.event_id, event.sequence)
+                log, self.end, lambda event, _: ids.add(event.event_id, event.sequence), deltas
             )
             length, crc, full = block.length, block.crc, False
             for piece in pieces:
@@ -130,8 +148,13 @@ class Scan:
             verbatim = block.verbatim and checker.verbatim
             checksum = None if verbatim else self.end.position.checksum
             self.covers_served_bytes &= checker.covers_served_bytes
-            self.blocks[-1] = Block(
-                block.offset, block.start, length, crc, verbatim, block.repeats + repeats, checksum
+            self.blocks[-1] = block._replace(
+                length=length,
+                crc=crc,
+                verbatim=verbatim,
+                repeats=block.repeats + repeats,
+                checksum=checksum,
+                rewrites=(*block.rewrites, *checker.rewrites.values()),
             )
             yield checker.entries
 
@@ -153,9 +176,9 @@ class Scan:
         self.summary = self.summary.after(events)
 
     def _add_bytes(self, data: bytes) -> None:
-        offset, start, length, crc, verbatim, repeats, _ = self.blocks[-1]
+        offset, start, length, crc, verbatim, repeats, _, rewrites = self.blocks[-1]
         length, crc = length + len(data), zlib.crc32(data, crc)
-        self.blocks[-1] = Block(offset, start, length, crc, verbatim, repeats)
+        self.blocks[-1] = Block(offset, start, length, crc, verbatim, repeats, None, rewrites)
 
     def _open_block(self) -> Block:
         last = self.blocks[-1]
