@@ -138,7 +138,9 @@ def _while_paused(facts: Facts, last: Fields, silent_seconds: float) -> _Verdict
     what = f" to approve {listing(titles)}" if asking else ""
     sequences = [pause["sequence"], *(call.start_sequence for call in asking)]
     lead = finding(f"It is waiting on {waiting.on}.", sequences, "waiting")
-    summary = f"The run has been waiting {format_duration(waiting.seconds)} for a person{what}."
+    summary = f"The run is waiting for a person{what}."
+    if waiting.seconds >= 1:
+        summary = f"The run has been waiting {format_duration(waiting.seconds)} for a person{what}."
     return _Verdict(summary, leads=[lead], waiting=waiting)
 
 

@@ -7,7 +7,7 @@ from runlens_stream.explain.evidence import ReportedError
 from runlens_stream.explain.facts import Facts
 from runlens_stream.explain.failures import because
 from runlens_stream.explain.findings import Finding, Kind, finding
-from runlens_stream.explain.prose import NAMED, count, listing
+from runlens_stream.explain.prose import NAMED, count, listing, times
 from runlens_stream.explain.reasons import reason_of
 from runlens_stream.explain.recoveries import Failure
 
@@ -59,8 +59,8 @@ def about_failures(facts: Facts, cause: Failure | None) -> Iterator[Finding]:
         sequences = [n for f in failures for n in (f.sequence, f.recovered_by)]
         repeats = ""
         if len(failures) > 1:
-            more = " more" if cause and cause.describe() == text else ""
-            repeats = f" That happened {len(failures):,}{more} times."
+            is_like_cause = cause is not None and cause.describe() == text
+            repeats = f" That happened {times(len(failures))}{' more' * is_like_cause}."
         yield finding(f"{text}.{repeats}{sequel}", sequences, kind)
     if len(groups) > NAMED or len(facts.failures) > len(recent):
         recovered = sum(f.noun is not None and is_recovered(f) for f in facts.failures)
@@ -69,9 +69,11 @@ def about_failures(facts: Facts, cause: Failure | None) -> Iterator[Finding]:
 
 
 def _is_told_elsewhere(failure: Failure, cause: Failure | None) -> bool:
-    if failure is cause or failure.passes_on or failure.event_type == "artifact.rejected":
+    if failure.origin is cause or failure.event_type == "artifact.rejected":
         return True
-    return failure.is_cancellation and failure.noun is None
+    if failure.passes_on:
+        return not failure.is_failed_call or failure.passes_on.call is failure.call
+    return failure.is_cancellation and not failure.is_failed_call
 
 
 def _what_followed(facts: Facts, failure: Failure, error: ReportedError | None) -> str:
@@ -83,6 +85,8 @@ def _what_followed(facts: Facts, failure: Failure, error: ReportedError | None) 
         return f" It was recovered{how}{', so it is not the cause' if is_cleared else ''}."
     if failure.sequence < facts.attempt.start:
         return " That was in an earlier attempt."
+    if failure.passes_on:
+        return " It passed on a failure from inside it."
     if later_success(facts, failure):
         return " A later call of that tool succeeded, but nothing shows that it did the same work."
     return " The run went on without it." if _went_on(facts, failure, error) else ""

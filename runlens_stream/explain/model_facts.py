@@ -51,6 +51,7 @@ class ModelFacts:
 
     def last_cut(self, since: int) -> Call | None:
         """The latest model call, if its answer is not whole."""
-        if self.latest in self.cut and self.latest and self.latest.start_sequence > since:
-            return self.latest
+        call = self.latest
+        if call and call.start_sequence > since and call.model.finish_reason in CUTS:
+            return call
         return None

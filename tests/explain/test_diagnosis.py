@@ -1,5 +1,7 @@
 """A diagnosis says what happened, and nothing that did not."""
 
+import random
+
 import pytest
 
 from runlens_stream.explain.diagnosis import diagnose
@@ -272,6 +274,11 @@ CAUSES = {
         "model",
         "The likely cause: The model's last answer was cut at its token limit.",
     ),
+    "cut answer that ends twice": (
+        [("llm.responded", {"finish_reason": "length"}), ("llm.responded", {}, 1), failed("no")],
+        "unknown",
+        UNKNOWN,
+    ),
     "filtered answer": (
         [
             ("llm.responded", {"finish_reason": "content_filter"}),
@@ -454,3 +461,17 @@ def test_handoffs_cache_hits_and_embeddings_are_told():
 def test_a_rejected_file_is_missing_only_if_the_reason_says_so(reason):
     diagnosis = told(("artifact.rejected", {"path": "a.csv", "reason": reason}), status="running")
     assert texts(diagnosis)[-1].startswith("a.csv was rejected")
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_any_order_of_events_has_a_diagnosis_that_cites_them(seed):
+    chance = random.Random(seed)
+    stories = [steps for steps, _, _ in CAUSES.values()] + list(NOT_RECOVERED.values())
+    known = [step for steps in stories for step in steps[-6:]]
+    known += ["run.started", "run.completed", "run.cancelled", "llm.delta", "db.failed"]
+    for _ in range(30):
+        steps = chance.choices(known, k=chance.randint(1, 25))
+        diagnosis = told(*steps, status=chance.choice(["running", "stalled", "waiting"]))
+        cited = {number for finding in diagnosis.findings for number in finding.sequences}
+        assert cited <= set(range(1, len(steps) + 1))
+        assert "None" not in diagnosis.summary + str(texts(diagnosis))
