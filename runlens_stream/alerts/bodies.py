@@ -11,10 +11,10 @@ from pydantic_core import to_json
 from runlens_stream.alerts.memory import Event, Firing
 from runlens_stream.alerts.shortening import shortened
 from runlens_stream.errors import StaleCursorError, StorageError
+from runlens_stream.events.catalog import PIECES
 from runlens_stream.events.entries import Position, Record, records_in
 from runlens_stream.events.limits import KIB
 from runlens_stream.explain.calls import text_of
-from runlens_stream.explain.summary import PIECES
 from runlens_stream.settings.model import Settings
 from runlens_stream.stores.base import EventStore
 

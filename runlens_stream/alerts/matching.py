@@ -7,9 +7,9 @@ from typing import Any
 
 from pydantic_core import to_json
 
+from runlens_stream.events.catalog import PIECES
 from runlens_stream.events.entries import Record
 from runlens_stream.events.filters import TypeFilter
-from runlens_stream.explain.summary import PIECES
 from runlens_stream.settings.alert_rules import AlertRule
 
 _Path = tuple[str, ...]

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
-from runlens_stream.events.catalog import DELTA, RUN_ENDINGS
+from runlens_stream.events.catalog import DELTA, PIECES, RUN_ENDINGS
 from runlens_stream.events.messages import question_of
 from runlens_stream.events.model import ObservabilityEvent
 from runlens_stream.explain.outcomes import UNFINISHED, Outcome, outcome_after
@@ -16,7 +16,6 @@ from runlens_stream.explain.outcomes import WAITING as WAITING
 from runlens_stream.explain.totals import Totals
 from runlens_stream.explain.usage import is_embedding
 
-PIECES = (DELTA, "llm.content")  # of a model call's text
 _SUBJECT_KEYS = (
     *("tool_name", "model", "hook_name", "to_state", "path", "skill_name", "strategy"),
     "agent_name",

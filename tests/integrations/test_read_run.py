@@ -47,6 +47,9 @@ def test_its_root_is_the_one_that_recording_uses(recorder, root, tmp_path, monke
     assert read_run("run").status == "completed"
     monkeypatch.setenv("RUNLENS_ROOT", "named")
     assert read_run("run").status == "failed"
+    append(tmp_path / "watched", line(1, "run.cancelled"))
+    code = "import runlens_stream as r; r.watch('watched'); print(r.read_run('run').status)"
+    assert run_python(code, tmp_path).stdout == "cancelled\n"
 
 
 def test_a_killed_agents_run_has_failed(root, tmp_path):

@@ -98,7 +98,10 @@ def finish(server, run_id):
     return ask(server, f"/api/runs/{run_id}/events", body)[0]
 
 def view(server):
-    runs = [run["run_id"] for run in ask(server, "/api/runs")[1]["runs"]]
+    page = {"unindexed": 1}
+    while page["unindexed"]:
+        page = ask(server, "/api/runs")[1]
+    runs = [run["run_id"] for run in page["runs"]]
     return [ask(server, "/healthz")[0], sorted(runs)]
 
 def fill():
