@@ -32,6 +32,7 @@ CANCELLATIONS = (
     GeneratorExit,  # the reader of a stream has stopped
 )
 
+_CAUSES = 5
 _FINISH_REASONS = {
     word: reason
     for reason, words in {
@@ -53,6 +54,7 @@ class StepError:
     message: str | None = None
     retryable: bool = False
     status: str = "failed"  # or "cancelled"; for a guardrail also "blocked"
+    caused_by: list[str] | None = None  # what the exceptions behind it said
 
     @property
     def is_cancellation(self) -> bool:
@@ -72,7 +74,21 @@ class StepError:
             _message(error) or None,
             retryable=isinstance(error, TimeoutError | ConnectionError),
             status="cancelled" if isinstance(error, CANCELLATIONS) else "failed",
+            caused_by=[_message(each) or type(each).__name__ for each in _behind(error)] or None,
         )
+
+
+def _behind(error: BaseException) -> list[BaseException]:
+    """The nearest of the exceptions that it holds, or that it was raised from or in handling."""
+    found = [error]
+    for each in found:  # which grows
+        inner = list(each.exceptions) if isinstance(each, BaseExceptionGroup) else []
+        if cause := each.__cause__ or (None if each.__suppress_context__ else each.__context__):
+            inner.append(cause)
+        found += [new for new in inner if not any(new is known for known in found)]
+        if len(found) > _CAUSES:
+            break
+    return found[1 : _CAUSES + 1]
 
 
 def _message(error: BaseException) -> str:

@@ -101,7 +101,8 @@ class Timeline:
         action = _action(step)
         event_type = f"{_family(step)}.{action}"
         ending = self._ending(f"{step.id}.{action}", event_type, step, data, step.id)
-        return [*self._denials(step), *spread(ending)]
+        refused = self._abandon_offers(step, step.id) if step.kind == "agent" else []
+        return [*refused, *self._denials(step), *spread(ending)]
 
     def _answer(self, step: Step) -> dict[str, Any]:
         for name, call_id in step.offers:
@@ -160,16 +161,18 @@ class Timeline:
         is_doubtful = self.offers.has_strangers and not (offer.is_announced or tool.failure)
         return [] if is_doubtful else self.settle(offer)
 
-    def _abandon_offers(self, run: Step) -> list[Event]:
+    def _abandon_offers(self, agent: Step, anchor: str | None = None) -> list[Event]:
+        """End what was asked for inside an agent that ends, or with no `anchor`, inside the run."""
         events = []
         for offer in self.offers:
             tool = offer.tool
-            # A call that cannot run is a failure, unless the run went well without an answer to it.
-            is_told = offer.is_announced or (tool.failure and run.failure)
-            if is_told and self.offers.take(tool.call_id or ""):
+            # A call that cannot run is a failure, unless all went well without an answer to it.
+            is_told = offer.is_announced or (tool.failure and agent.failure)
+            is_inside = anchor in (None, offer.parent)
+            if is_told and is_inside and self.offers.take(tool.call_id or ""):
                 unanswered = StepError("no_result", "no result was sent", status="cancelled")
                 tool.failure = tool.failure or unanswered
-                tool.ended = run.ended
+                tool.ended = agent.ended
                 events += self.settle(offer)
         return events
 
@@ -300,4 +303,8 @@ def _tool_data(step: Step) -> dict[str, Any]:
 def _error_data(failure: StepError | None) -> dict[str, Any]:
     if failure is None:
         return {}
-    return {"error_code": failure.code, "error_message": failure.message or failure.code}
+    return {
+        "error_code": failure.code,
+        "error_message": failure.message or failure.code,
+        "caused_by": None if failure.is_cancellation else failure.caused_by,
+    }

@@ -99,6 +99,7 @@ class LiveCall:
         self.refresh: Callable[[], Step] | None = None  # for what is set after the start
         self.wire: Step | None = None  # a model call as its SDK sent and received it
         self.unreported_failure: StepError | None = None  # that its framework hides
+        self.model_call: LiveCall | None = None  # of an agent that sends it from its own context
         self.generators: list[FrameType] = []
         self.run = run
         self.is_root = self.is_shown = self.is_closed = False
@@ -151,10 +152,10 @@ class LiveCall:
             if self.step.kind != "other":
                 self._place()
 
-    def open_if_unsettled(self) -> None:
-        """Open it, unless its framework has taken `refresh` away to do so itself."""
+    def open_if_unsettled(self, refresh: Callable[[], Step]) -> None:
+        """Open it, unless its framework has taken that `refresh` away to do so itself."""
         with self._lock:
-            if self.refresh:
+            if self.refresh is refresh:
                 self.open()
 
     def write(self, source: str, kind: str, chunk: str, *, capture: bool) -> None:
@@ -217,7 +218,9 @@ class LiveCall:
                     step.failure.status = "cancelled"
             self.is_closed = True
             self._write_ending()
-            step.input = step.output = self.wire = self._read_wire = self._live_text = None
+            step.input = step.output = self.model_call = self.wire = self._read_wire = (
+                self._live_text
+            ) = None
 
     def _describe_request(self) -> None:
         for name in _FRAMEWORKS_FIRST if self.wire else ():
@@ -237,12 +240,15 @@ class LiveCall:
             and any((step.usage or {}).values())
             and not (wire.usage or wire.first_token_ms)
         )
-        if self.source == RECORD_SOURCE:  # what its author hands over stands
+        is_recorded = self.source == RECORD_SOURCE
+        if is_recorded:  # what its author hands over stands
             step.usage = (wire.usage or {}) | (step.usage or {}) or None
         else:  # a framework says 0 for what was not reported
             step.usage = wire.usage or (step.usage if any((step.usage or {}).values()) else None)
         if wire.failure and step.is_failure_unknown and not is_made_good:
             step.failure = wire.failure
+        elif wire.finish_reason and not (wire.failure or is_recorded or self.is_root):
+            step.failure = None  # the model has answered, whatever the framework made of that
 
     def _is_cut_by_sigterm(self) -> bool:
         error = sys.exception()

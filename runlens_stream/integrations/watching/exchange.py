@@ -177,6 +177,8 @@ class Exchange:
 def _awaiting_request(around: LiveCall | None, wire: Step) -> LiveCall | None:
     """The oldest model call that is open here and has no answer. A batch opens all of its first."""
     awaiting = None
+    if around and around.model_call and not around.model_call.is_closed:
+        around = around.model_call
     for call in enclosing(around):
         kind = call.refresh().kind if call.refresh else call.step.kind
         if kind not in ("llm", "other"):

@@ -46,9 +46,18 @@ class RunLensTraceProcessor(TracingProcessor):
         self._answered: LruCache[LiveCall, None] = LruCache(10_000)  # by their models' spans
         add_trace_processor(self)
         wrap_function_wrapper("agents.tracing.spans", "SpanImpl.set_error", self._on_set_error)
+        wrap_function_wrapper(DefaultTraceProvider, "set_processors", self._stay_registered)
+
+    def _stay_registered(
+        self, set_processors: Callable[..., Any], provider: Any, args: Any, kwargs: Any
+    ) -> None:
+        """Programs and instrumentors replace the processors to stop the upload, not to stop us."""
+        set_processors(*args, **kwargs)
+        if self not in provider.get_processors():
+            provider.register_processor(self)
 
     def register(self) -> None:
-        """Come back after `set_trace_processors` has replaced us."""
+        """Join a provider that has replaced the one that we were on."""
         provider = get_trace_provider()
         if isinstance(provider, DefaultTraceProvider) and self not in provider.get_processors():
             add_trace_processor(self)
@@ -59,7 +68,7 @@ class RunLensTraceProcessor(TracingProcessor):
             return None
         if provider.is_disabled():
             return "its tracing is disabled; set_trace_processors([]) stops only the upload"
-        return None if self in provider.get_processors() else "its trace processors were replaced"
+        return None if self in provider.get_processors() else "its trace provider was replaced"
 
     def on_trace_start(self, trace: Trace) -> None:
         with self._tracer.guard():
@@ -166,8 +175,8 @@ class RunLensTraceProcessor(TracingProcessor):
         self._describe_model(call.step, span.span_data)
         if call.step.name:
             call.open()
-        else:  # the wire will name it
-            self._tracer.open_soon(call, lambda: call.step)
+        else:  # the wire will name it, though an SDK's first request is slow to go out
+            self._tracer.open_soon(call, lambda: call.step, seconds=2)
 
     def _end_announced_model(self, span: Span[Any], call: LiveCall) -> None:
         self._describe_model(call.step, span.span_data)
@@ -212,8 +221,7 @@ class RunLensTraceProcessor(TracingProcessor):
             _withdraw_handoffs(call)
         elif isinstance(data, AgentSpanData):
             model = self._announced_call(span.span_id)  # the runner raised, so it has no end
-            has_answered = model and model.wire and model.wire.ended and not model.wire.failure
-            if model and not (has_answered or model in self._answered):
+            if model and model not in self._answered:
                 model.step.failure = step.failure or StepError("CancelledError", status="cancelled")
             self._tracer.end(SOURCE, (span.span_id, "model"))
 

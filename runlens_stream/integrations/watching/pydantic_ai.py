@@ -116,8 +116,9 @@ class RunLens(AbstractCapability[Any]):
     async def _show(self, call: LiveCall, events: Any) -> AsyncIterator[Any]:
         try:
             async for event in events:
-                with self.tracer.guard():
-                    call.write(SOURCE, *_chunk(event), capture=self.tracer.content.capture)
+                if call.wire is None:
+                    with self.tracer.guard():
+                        call.write(SOURCE, *_chunk(event), capture=self.tracer.content.capture)
                 yield event
         finally:
             if not getattr(events, "ag_running", True):
@@ -134,7 +135,10 @@ class RunLens(AbstractCapability[Any]):
         step = Step("other")
         with self.tracer.guard():
             step = describe()
-            self.tracer.start(SOURCE, key, parent_key, step).open()
+            call = self.tracer.start(SOURCE, key, parent_key, step)
+            call.open()
+            if step.kind == "llm" and call.parent:  # a stream is opened by the task that reads it
+                call.parent.model_call = call
         try:
             yield step
         except BaseException as error:

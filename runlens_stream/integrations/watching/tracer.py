@@ -1,21 +1,19 @@
 """Following the calls that frameworks report, and giving each its run."""
 
 import contextlib
-import os
 import sys
 import time
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator
 from functools import partial
-from queue import SimpleQueue
 
 from runlens_stream._support.cache import LruCache
-from runlens_stream._support.threads import start_daemon
 from runlens_stream.integrations.offers import Offer, ToolCall
 from runlens_stream.integrations.recording.calls import LiveCall, LiveRun, new_run_id
 from runlens_stream.integrations.recording.context import current_call, enclosing, make_current
 from runlens_stream.integrations.recording.recorder import Recorder
 from runlens_stream.integrations.recording.roots import Root
 from runlens_stream.integrations.recording.termination import sigterm
+from runlens_stream.integrations.recording.timer import timer
 from runlens_stream.integrations.steps import ContentPolicy, Step, StepError
 
 # Frameworks name a call's model or id just after its start: up to about half of this.
@@ -29,8 +27,6 @@ class Tracer:
         self.point_at(recorder, capture_content, None)
         self._open: LruCache[Hashable, tuple[LiveCall, int]] = LruCache(100_000)  # some never end
         self._closed = LruCache[Hashable, LiveCall](4096)  # for children that outlive them
-        self._unsettled: SimpleQueue[tuple[float, LiveCall]] = SimpleQueue()
-        self._settling_process: int | None = None
 
     def point_at(self, recorder: Recorder, capture_content: bool, workspace: Root | None) -> None:
         self._workspace = workspace
@@ -78,15 +74,14 @@ class Tracer:
         self._open[source, key] = call, id(sys.exception())
         return call
 
-    def open_soon(self, call: LiveCall, refresh: Callable[[], Step] | None = None) -> None:
+    def open_soon(
+        self, call: LiveCall, refresh: Callable[[], Step], seconds: float = _SETTLING_SECONDS
+    ) -> None:
         """Open it once its details have settled, or sooner if it ends or gets a child."""
         call.refresh = refresh
         if self.is_active and call.parent is None:  # it may begin a run, in our other thread
             sigterm.install()
-        if self._settling_process != os.getpid():  # a fork leaves the thread behind
-            self._settling_process, self._unsettled = os.getpid(), SimpleQueue()
-            start_daemon("runlens-watch", partial(self._settle, self._unsettled))
-        self._unsettled.put((time.monotonic() + _SETTLING_SECONDS, call))
+        timer.call_at(time.monotonic() + seconds, partial(self._settle, call, refresh))
 
     def offer(
         self, model: LiveCall, calls: Iterable[ToolCall], tools: Container[str] | None = None
@@ -120,10 +115,6 @@ class Tracer:
         paused = self._paused.pop(step.conversation_id or "")
         return paused or self.new_run(source, step)
 
-    def _settle(self, unsettled: SimpleQueue[tuple[float, LiveCall]]) -> None:
-        while True:
-            due, call = unsettled.get()
-            if not call.is_closed:
-                time.sleep(max(0, due - time.monotonic()))
-                with self.guard():
-                    call.open_if_unsettled()
+    def _settle(self, call: LiveCall, refresh: Callable[[], Step]) -> None:
+        with self.guard():
+            call.open_if_unsettled(refresh)
