@@ -7,6 +7,7 @@ methods, and the bus supplies only what happens inside of those.
 
 from collections.abc import Callable
 from typing import Any
+from weakref import WeakSet
 
 from crewai import Agent, Crew, Flow
 from crewai.agents.agent_builder.base_agent import BaseAgent
@@ -170,6 +171,7 @@ class _Listener:
 
     def __init__(self, tracer: Tracer) -> None:
         self._tracer = tracer
+        self._refused: WeakSet[Any] = WeakSet()
 
     def listen(self) -> None:
         handlers = {
@@ -179,8 +181,6 @@ class _Listener:
             tool_usage_events.ToolUsageStartedEvent: self._on_tool_start,
             tool_usage_events.ToolUsageFinishedEvent: self._on_tool_end,
             tool_usage_events.ToolUsageErrorEvent: self._on_tool_error,
-            tool_usage_events.ToolSelectionErrorEvent: self._on_tool_refused,
-            tool_usage_events.ToolValidateInputErrorEvent: self._on_tool_refused,
             llm_guardrail_events.LLMGuardrailStartedEvent: self._on_guardrail_start,
             llm_guardrail_events.LLMGuardrailCompletedEvent: self._on_guardrail_end,
             flow_events.FlowInputRequestedEvent: self._on_question,
@@ -191,6 +191,12 @@ class _Listener:
         for event_type, handler in handlers.items():
             # Those of `on()` run later, in a pool and in no order.
             crewai_event_bus._register_inline_handler(event_type, self._guarded(handler))
+        crewai_event_bus._register_inline_handler(
+            tool_usage_events.ToolSelectionErrorEvent, self._on_tool_refused
+        )
+        crewai_event_bus._register_inline_handler(
+            tool_usage_events.ToolValidateInputErrorEvent, self._on_tool_refused
+        )
 
     def _guarded(self, handler: Callable[[LiveCall, Any], None]) -> Callable[[Any, Any], None]:
         def handle(source: Any, event: Any) -> None:
@@ -201,20 +207,17 @@ class _Listener:
         return handle
 
     def _on_text(self, call: LiveCall, event: Any) -> None:
-        if event.tool_call is None:
-            self._write(call, "text", event.chunk)
+        self._write(call, "progress" if event.tool_call else "text", event.chunk)
 
     def _on_reasoning(self, call: LiveCall, event: Any) -> None:
         self._write(call, "reasoning", event.chunk)
 
     def _write(self, call: LiveCall, kind: str, chunk: str) -> None:
-        if not _is_ours(call, "llm"):
-            return
-        if live := call.live_text(SOURCE, capture=self._tracer.content.capture):
-            live.add(kind, chunk)
+        if _is_our_model(call):
+            call.write(SOURCE, kind, chunk, capture=self._tracer.content.capture)
 
     def _on_answer(self, call: LiveCall, event: Any) -> None:
-        if not _is_ours(call, "llm"):
+        if not _is_our_model(call):
             return
         call.step.finish_reason = finish_reason_of(event.finish_reason)
         tokens = UsageMetrics.from_provider_dict(event.usage)
@@ -246,10 +249,14 @@ class _Listener:
             call.step.failure = StepError.of(error) if is_exception else StepError("error", error)
             self._end(call)
 
-    def _on_tool_refused(self, call: LiveCall, event: Any) -> None:
-        step = Step("tool", event.tool_name, failure=StepError(event.type, str(event.error)))
-        self._tracer.content.take_arguments(step, event.tool_args)
-        self._end(self._start(step))
+    def _on_tool_refused(self, request: Any, event: Any) -> None:
+        with self._tracer.guard():
+            if request in self._refused:  # it parses one request several times before it gives up
+                return
+            self._refused.add(request)
+            step = Step("tool", event.tool_name, failure=StepError(event.type, str(event.error)))
+            self._tracer.content.take_arguments(step, event.tool_args)
+            self._end(self._start(step))
 
     def _on_guardrail_start(self, call: LiveCall, event: Any) -> None:
         # The name of one that a model judges is its whole instruction.
@@ -284,5 +291,5 @@ class _Listener:
         self._tracer.end(SOURCE, id(call.step))
 
 
-def _is_ours(call: LiveCall, kind: Kind) -> bool:
-    return call.source == SOURCE and call.step.kind == kind
+def _is_our_model(call: LiveCall) -> bool:
+    return call.source == SOURCE and call.step.kind == "llm"

@@ -5,6 +5,7 @@ from typing import Any
 from smolagents import agents, memory, models, tools, utils
 from smolagents.local_python_executor import PythonExecutor
 
+from runlens_stream.integrations.offers import ToolCall
 from runlens_stream.integrations.recording.context import current_call
 from runlens_stream.integrations.steps import Step, StepError, finish_reason_of, usage_of
 from runlens_stream.integrations.watching.tracer import Tracer
@@ -120,7 +121,6 @@ class _ModelCall(_Invocation):
         step = Step("llm", self.instance.model_id or type(self.instance).__name__)
         if is_directly_in(SOURCE, step):
             return None
-        step.output_tools = (_FINAL_ANSWER,)
         if self.tracer.content.capture:
             prompt = self.argument(0, "messages")
             step.input = self.tracer.content.messages([_as_dict(each) for each in prompt])
@@ -129,9 +129,8 @@ class _ModelCall(_Invocation):
 
     def yielded(self, item: Any) -> None:
         self._deltas.append(item)
-        live = self.call.live_text(SOURCE, capture=self.tracer.content.capture)
-        if live and item.content:
-            live.add("text", item.content)
+        kind = "text" if item.content else "progress"
+        self.call.write(SOURCE, kind, item.content, capture=self.tracer.content.capture)
 
     def returned(self, result: Any) -> None:
         self._read(result or models.agglomerate_stream_deltas(self._deltas))
@@ -147,7 +146,9 @@ class _ModelCall(_Invocation):
             step.usage = usage_of(usage.input_tokens, usage.output_tokens)
         if choices := getattr(answer.raw, "choices", None):
             step.finish_reason = finish_reason_of(choices[0].finish_reason)
-        step.offers = tuple((call.function.name, call.id) for call in answer.tool_calls or ())
+        calls = answer.tool_calls or ()
+        asked = [ToolCall(call.id, call.function.name, call.function.arguments) for call in calls]
+        self.tracer.offer(self.call, asked)
         step.output = self.tracer.content.messages(_as_dict(answer), "assistant")
 
 

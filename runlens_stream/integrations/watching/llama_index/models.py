@@ -42,9 +42,12 @@ class _ModelCall(MaybeStreaming):
 
     def yielded(self, item: Any) -> None:
         self._latest = item
-        if live := self.call.live_text(SOURCE, capture=self.tracer.content.capture):
-            live.add("reasoning", item.additional_kwargs.get("thinking_delta") or "")
-            live.add("text", item.delta or "")
+        capture = self.tracer.content.capture
+        if thought := item.additional_kwargs.get("thinking_delta"):
+            self.call.write(SOURCE, "reasoning", thought, capture=capture)
+        else:
+            kind = "text" if item.delta else "progress"
+            self.call.write(SOURCE, kind, item.delta, capture=capture)
 
     def returned(self, result: Any) -> None:
         self._read(result or self._latest)

@@ -1,0 +1,1 @@
+"""Tests of what only one framework has. Each module runs in the environment of its stack."""
