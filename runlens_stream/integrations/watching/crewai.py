@@ -30,6 +30,7 @@ from runlens_stream.integrations.watching.wrapping import (
     follow,
     follow_subclasses,
     is_directly_in,
+    write_chunk,
 )
 
 SOURCE = "crewai"
@@ -207,14 +208,12 @@ class _Listener:
         return handle
 
     def _on_text(self, call: LiveCall, event: Any) -> None:
-        self._write(call, "progress" if event.tool_call else "text", event.chunk)
+        if _is_our_model(call):
+            write_chunk(self._tracer, call, "text", None if event.tool_call else event.chunk)
 
     def _on_reasoning(self, call: LiveCall, event: Any) -> None:
-        self._write(call, "reasoning", event.chunk)
-
-    def _write(self, call: LiveCall, kind: str, chunk: str) -> None:
         if _is_our_model(call):
-            call.write(SOURCE, kind, chunk, capture=self._tracer.content.capture)
+            write_chunk(self._tracer, call, "reasoning", event.chunk)
 
     def _on_answer(self, call: LiveCall, event: Any) -> None:
         if not _is_our_model(call):

@@ -14,6 +14,7 @@ from runlens_stream.integrations.watching.wrapping import (
     follow,
     follow_subclasses,
     is_directly_in,
+    write_chunk,
 )
 
 SOURCE = "smolagents"
@@ -129,8 +130,7 @@ class _ModelCall(_Invocation):
 
     def yielded(self, item: Any) -> None:
         self._deltas.append(item)
-        kind = "text" if item.content else "progress"
-        self.call.write(SOURCE, kind, item.content, capture=self.tracer.content.capture)
+        write_chunk(self.tracer, self.call, "text", item.content)
 
     def returned(self, result: Any) -> None:
         self._read(result or models.agglomerate_stream_deltas(self._deltas))

@@ -213,3 +213,11 @@ def is_directly_in(source: str, step: Step) -> bool:
     if step.kind == "llm":  # a model that wraps another goes by its own name
         return around.step.operation == step.operation
     return around.step.name == step.name
+
+
+def write_chunk(tracer: Tracer, model: LiveCall, kind: str, chunk: str | None) -> None:
+    """A chunk as the framework hands it on. The wire, which has seen it before, goes first."""
+    if chunk:
+        model.write(model.source, kind, chunk, capture=tracer.content.capture)
+    elif model.wire is None:
+        model.write(model.source, "progress", "", capture=tracer.content.capture)

@@ -1,6 +1,7 @@
 """CrewAI's teams, guardrails and flows."""
 
 import asyncio
+import threading
 
 import pytest
 from crewai import LLM, Agent, BaseLLM, Crew, Flow, Task
@@ -11,6 +12,7 @@ from crewai.knowledge.source.string_knowledge_source import StringKnowledgeSourc
 from crewai.tools import tool
 
 from tests.conformance.provider import ToolCall, Turn
+from tests.support.waiting import PATIENCE
 
 ANSWER = "Thought: I know.\nFinal Answer: Yes."
 
@@ -102,6 +104,28 @@ def test_an_agent_alone_is_a_run(recorded, is_in_loop):
     output = asyncio.run(kick_off()) if is_in_loop else agent.kickoff("Rain?")
     assert recorded.outline() == ["llm scripted: responded"]
     assert recorded.data("run.completed") == [{"name": "clerk", "result": output.raw}]
+
+
+def test_a_model_call_outlives_its_cancelled_crew(recorded):
+    is_called, may_answer = threading.Event(), threading.Event()
+
+    class Slow(Scripted):
+        def call(self, *args, **options):
+            is_called.set()
+            may_answer.wait(PATIENCE)
+            return super().call(*args, **options)
+
+    async def cancel():
+        crew = make_crew(make_agent(Slow(model="slow", answers=[ANSWER])))
+        task = asyncio.create_task(crew.akickoff())
+        await asyncio.to_thread(is_called.wait, PATIENCE)
+        task.cancel()
+        await asyncio.wait([task])
+        may_answer.set()
+
+    asyncio.run(cancel())
+    assert recorded.outline() == ["agent clerk: cancelled", "  llm slow: responded"]
+    assert recorded.run().status == "cancelled"
 
 
 def test_a_guardrail_blocks_and_then_passes(recorded):

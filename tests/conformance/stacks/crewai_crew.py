@@ -12,7 +12,8 @@ TITLE = "CrewAI"
 PACKAGES = ("crewai",)
 ABSENT = {
     **dict.fromkeys(
-        ("stops_early/stream", "reader_leaves/stream"), "A sync crew goes on without its reader."
+        ("cancelled", "stops_early", "reader_leaves"),
+        "Its model calls run in threads, which cannot be cancelled. Each is recorded to its end.",
     ),
     "cancelled_sibling": "Its tools run in threads, which cannot be cancelled.",
     "approval": "A crew has no pause for approval. A flow's pause is followed.",
@@ -70,8 +71,6 @@ async def arun(case):
 def stream(case):
     for chunk in filter(is_text, make_crew(case, stream=True).kickoff()):
         yield chunk.content
-        if case.stops_early:
-            return
 
 
 async def astream(case):
@@ -79,8 +78,6 @@ async def astream(case):
         async for chunk in chunks:
             if is_text(chunk):
                 yield chunk.content
-                if case.stops_early:
-                    return
 
 
 def ask(case, question):

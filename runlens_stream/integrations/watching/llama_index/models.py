@@ -13,6 +13,7 @@ from runlens_stream.integrations.watching.wrapping import (
     Invocation,
     follow_subclasses,
     is_directly_in,
+    write_chunk,
 )
 
 _CHATS = ("chat", "complete", "stream_chat", "stream_complete")
@@ -42,12 +43,9 @@ class _ModelCall(MaybeStreaming):
 
     def yielded(self, item: Any) -> None:
         self._latest = item
-        capture = self.tracer.content.capture
         if thought := item.additional_kwargs.get("thinking_delta"):
-            self.call.write(SOURCE, "reasoning", thought, capture=capture)
-        else:
-            kind = "text" if item.delta else "progress"
-            self.call.write(SOURCE, kind, item.delta, capture=capture)
+            write_chunk(self.tracer, self.call, "reasoning", thought)
+        write_chunk(self.tracer, self.call, "text", item.delta)
 
     def returned(self, result: Any) -> None:
         self._read(result or self._latest)
