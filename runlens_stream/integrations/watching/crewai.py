@@ -18,6 +18,7 @@ from crewai.flow.async_feedback import HumanFeedbackPending
 from crewai.knowledge.knowledge import Knowledge
 from crewai.llms.base_llm import BaseLLM
 from crewai.memory.unified_memory import Memory
+from crewai.tools.tool_failure import ToolExecutionFailedError
 from crewai.types.usage_metrics import UsageMetrics
 from crewai.utilities.agent_utils import extract_tool_call_info, is_inside_event_loop
 
@@ -57,6 +58,11 @@ class _Invocation(Invocation):
 
     def returned(self, result: Any) -> None:
         super().returned(getattr(result, "raw", result))
+
+    def raised(self, error: BaseException) -> None:
+        super().raised(error)
+        if isinstance(error, ToolExecutionFailedError):  # its own message quotes the task
+            self.call.step.failure = _error_of(error.record.failure)
 
 
 class _CrewRun(_Invocation):
@@ -156,10 +162,13 @@ class _ModelCall(_Invocation):
         self.call.step.output = self.tracer.content.messages(answer, "assistant")
 
 
+def _error_of(failure: Any) -> StepError:
+    return StepError(failure.code or failure.reason.value, failure.message, failure.retryable)
+
+
 def _conclude_tool(tracer: Tracer, step: Step, result: Any, failure: Any) -> None:
     if failure:
-        code = failure.code or failure.reason.value
-        step.failure = StepError(code, failure.message, failure.retryable)
+        step.failure = _error_of(failure)
     elif isinstance(result, str) and result.startswith(_BLOCKED):
         step.approval = "denied"
         step.failure = StepError("blocked", result)

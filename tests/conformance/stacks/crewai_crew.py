@@ -22,9 +22,8 @@ ABSENT = {
 
 
 def adapt(turns):
-    """At its limit it asks for an answer and offers no tools, so that a model's loop ends."""
-    loop = SCENARIOS["loop"]
-    return [*turns * loop.max_turns, ANSWER] if turns == loop.turns else turns
+    """After five equal calls it asks for an answer and offers no tools, which ends a loop."""
+    return [*turns * 5, ANSWER] if turns == SCENARIOS["loop"].turns else turns
 
 
 def make_model(case):

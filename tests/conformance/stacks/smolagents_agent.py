@@ -29,12 +29,19 @@ ABSENT = {
 def adapt(turns):
     """The model ends a run by calling `final_answer`."""
     *earlier, last = turns
-    if last.tool_calls or not last.text:
+    if last.tool_calls or last.cut or last.stall or not last.text:
         return turns
     answer = ToolCall("final_answer", {"answer": last.text})
     if last.at_token_limit:  # it is asked again
         return [*turns, Turn(tool_calls=(answer,))]
     return [*earlier, dataclasses.replace(last, tool_calls=(answer,))]
+
+
+def is_own_message(role, parts):
+    """It retells calls and their results to the model as plain text."""
+    return role == "tool" or str(parts[0][1]).startswith(
+        ("Calling tools:", "Observation:", "Error:")
+    )
 
 
 def make_model(case):
