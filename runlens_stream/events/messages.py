@@ -89,15 +89,12 @@ class _Reader:
 
     def _read_list(self, items: Sequence[Any]) -> None:
         for item in items:
-            # A long history is read again for each call, so its usual message is spelled out.
-            if type(item) is dict and len(item) == 2 and item.get("role") in _SPEAKERS:
-                text = item.get("content")
-                if type(text) is str and text:
-                    parts = [{"type": "text", "content": text}]
-                    self.messages.append({"role": item["role"], "parts": parts})
-                    self._open = None
-                    continue
-            self.read(item)
+            if text := _only_text(item):
+                parts = [{"type": "text", "content": text}]
+                self.messages.append({"role": item["role"], "parts": parts})
+                self._open = None
+            else:
+                self.read(item)
 
     def _read_object(self, fields: dict[str, Any]) -> None:
         role = fields.get("role")
@@ -172,6 +169,17 @@ class _Reader:
         """JSON of an unforeseen shape is kept as it is, and of anything else its type."""
         content = value if type(value) is dict else None
         self._add(self._role, [{"type": "other", "name": type(value).__name__, "content": content}])
+
+
+def _only_text(item: object) -> str | None:
+    """A short cut for the usual message, since a long history is read again for each call."""
+    if type(item) is not dict or len(item) != 2 or item.get("role") not in _SPEAKERS:
+        return None
+    text = item.get("content")
+    parts = item.get("parts")
+    if type(parts) is list and len(parts) == 1 and type(parts[0]) is dict:
+        text = parts[0].get("content") if parts[0].get("type") == "text" else None
+    return text if type(text) is str else None
 
 
 def _unwrapped(value: Any) -> Any:

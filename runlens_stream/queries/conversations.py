@@ -8,6 +8,7 @@ from typing import NamedTuple
 from pydantic import BaseModel, Field
 from pydantic_core import to_json
 
+from runlens_stream._support.cache import LruCache
 from runlens_stream._support.threads import Workers
 from runlens_stream.errors import NotFoundError, StaleCursorError
 from runlens_stream.events.entries import Position, Record, records_in
@@ -30,6 +31,7 @@ from runlens_stream.queries.pages import REPLY_BYTES
 from runlens_stream.stores.base import PAGE_BYTES, EventStore
 
 _LISTED_UNANSWERED = 1000
+_READ_BEHIND = 100  # events
 
 
 class Place(NamedTuple):
@@ -205,7 +207,7 @@ class _Reader:
         self._run_id = run_id
         self._max_characters = max_characters
         self._stored = StoredMessages()
-        self._records: dict[int, Record] = {}  # of the last read
+        self._records = LruCache[int, Record](REPLY_BYTES)
         self._size = 0
 
     async def view(
@@ -245,22 +247,24 @@ class _Reader:
     async def _load(self, sequence: int) -> None:
         if sequence in self._stored.events:
             return
-        if sequence not in self._records:
-            await self._read_through(sequence)
-        self._stored.events = {sequence: self._records[sequence].fields()}
+        record = self._records.get(sequence)
+        if record is None:
+            # A log is read forwards. Going back, start early to have the next messages too.
+            is_going_back = any(sequence < loaded for loaded in self._stored.events)
+            first = max(1, sequence - _READ_BEHIND) if is_going_back else sequence
+            record = await self._read_through(first, sequence)
+        self._stored.events = {sequence: record.fields()}
 
-    async def _read_through(self, sequence: int) -> None:
-        after = sequence - 1
-        if self._records and sequence < min(self._records):
-            # A log is read forwards. Going back, start half a page early to have the next ones.
-            size = sum(len(record.encoded) for record in self._records.values())
-            after = max(0, after - PAGE_BYTES * len(self._records) // (2 * size))
-        self._records = await self._read(after)
-        if sequence not in self._records:
-            self._records |= await self._read(sequence - 1)
-        if sequence not in self._records:
-            raise StaleCursorError
-
-    async def _read(self, after: int) -> dict[int, Record]:
-        page = await self._store.read(self._run_id, Position(after))
-        return {record.sequence: record for record in records_in(page.entries)}
+    async def _read_through(self, first: int, sequence: int) -> Record:
+        after = first - 1
+        size = 0
+        while True:
+            records = records_in((await self._store.read(self._run_id, Position(after))).entries)
+            if not records or records[-1].sequence != after + len(records):  # not the log we folded
+                raise StaleCursorError
+            for record in records:
+                self._records.put(record.sequence, record, len(record.encoded))
+                size += len(record.encoded)
+            if records[-1].sequence >= sequence:
+                return records[sequence - after - 1]
+            after = records[-1].sequence if size < 2 * PAGE_BYTES else sequence - 1
