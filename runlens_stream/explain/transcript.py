@@ -8,8 +8,9 @@
 
 from bisect import bisect_right, insort
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Literal, NamedTuple
 
 from pydantic_core import to_json
@@ -114,46 +115,56 @@ class Transcript:
         return self._append(line, message)
 
     def add_prompt(self, messages: Sequence[Message], origin: Origin, *, is_whole: bool) -> None:
-        """Add what is new in a prompt.
-
-        A whole one repeats earlier lines in their order. One with a layout is new, unless its
-        writer did not know an answer again: then what leads up to that answer may be old too.
-        """
+        """Add what is new in a prompt. One with a layout is not whole: it has left out the old."""
         identities = [_identity(message) for message in messages]
-        roles = [message["role"] for message in messages]
-        answers = [number for number, role in enumerate(roles) if role == "assistant"]
+        system = _system_hash(messages, identities) if is_whole else None
+        # All are judged before any is added, or one would pass for a repeat of its neighbour.
+        verdicts = list(self._judge(messages, identities, system, is_whole=is_whole))
+        for number, is_old in enumerate(verdicts):
+            if not is_old:
+                self.add(messages[number], origin, Source(origin.sequence, "prompt", number))
+        if messages and messages[-1]["role"] == "user":
+            self._askers[self._places[identities[-1]][-1], system] = origin.call
+        self._unasked.pop(origin.agent, None)
+
+    def _judge(
+        self,
+        messages: Sequence[Message],
+        identities: list[int],
+        system: int | None,
+        *,
+        is_whole: bool,
+    ) -> Iterator[bool]:
+        """Whether each message is an earlier line. A prompt repeats lines in their order.
+
+        With a layout, only an answer that its writer did not know again is old, and perhaps what
+        leads up to it. `_add_result` knows the results that this lets through by their calls.
+        """
+        answers = [n for n, message in enumerate(messages) if message["role"] == "assistant"]
         known = [number for number in answers if identities[number] in self._places]
         maybe_old = len(messages) if is_whole else max(known, default=-1) + 1
-        system = None
-        if is_whole:
-            system = hash(tuple(i for i, r in zip(identities, roles, strict=True) if r == "system"))
         results = Counter[int]()
         after = -1
         follows_old_answer = False
         for number, (message, identity) in enumerate(zip(messages, identities, strict=True)):
             places = self._places.get(identity, [])
-            is_last = number == len(messages) - 1
-            if roles[number] == "system":
-                is_old = bool(places)
-            elif message["parts"][0]["type"] == "tool_call_response":
-                results[identity] += 1
-                if message["parts"][0]["id"] in self._by_id:
-                    is_old = follows_old_answer
-                else:
-                    is_old = number < maybe_old and results[identity] <= len(places)
-            else:
+            first_part = message["parts"][0]
+            if message["role"] == "system":
+                yield bool(places)
+            elif first_part["type"] != "tool_call_response":
                 is_old = number < maybe_old and bool(places) and places[-1] > after
-                if is_old and is_last:
+                if is_old and number == len(messages) - 1:
                     is_old = not self._was_answered(places[-1], system)
                 if is_old:
                     after = places[bisect_right(places, after)]
-                if roles[number] == "assistant":
+                if message["role"] == "assistant":
                     follows_old_answer = is_old and number != answers[-1]
-            if not is_old:
-                self.add(message, origin, Source(origin.sequence, "prompt", number))
-        if roles and roles[-1] == "user":
-            self._askers[self._places[identities[-1]][-1], system] = origin.call
-        self._unasked.pop(origin.agent, None)
+                yield is_old
+            elif first_part["id"] in self._by_id:
+                yield follows_old_answer
+            else:
+                results[identity] += 1
+                yield number < maybe_old and results[identity] <= len(places)
 
     def find_use(self, part: Part, agent: Call | None) -> ToolUse | None:
         """The model's request that a tool's first event carries out."""
@@ -218,6 +229,11 @@ def _likeliest(uses: Sequence[ToolUse], part: Part) -> ToolUse | None:
     named = [use for use in uses if use.name == part["name"]]
     arguments = _hash(part["arguments"])
     return min(named, key=lambda use: use.arguments != arguments, default=None)
+
+
+def _system_hash(messages: Sequence[Message], identities: list[int]) -> int:
+    """It tells one agent from another."""
+    return hash(tuple(compress(identities, (message["role"] == "system" for message in messages))))
 
 
 def _identity(message: Message) -> int:

@@ -135,7 +135,7 @@ async def _stream(
         given.thread_id,
         given.run_id,
         held={message.id: len(message.content) for message in texts},
-        questions=[message.content for message in texts if message.role == "user"],
+        said=[(message.role, message.content) for message in texts],
         answered={entry.interrupt_id for entry in given.resume or ()},
     )
     frames = _frames(subscription, Translator(run_id, client), seen)

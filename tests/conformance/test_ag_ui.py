@@ -198,10 +198,22 @@ async def test_a_client_gets_only_the_text_that_it_lacks(client, api):
     await send(api, [*agent.events, step("run.completed")])
     held = [
         {"id": "its-own", "role": "user", "content": "What is in a.txt?"},
-        {"id": f"{call}:text", "role": "assistant", "content": "A 🙂 a"},
+        {"id": f"run:{call}:text", "role": "assistant", "content": "A 🙂 a"},
     ]
     await client.read(messages=held)
     assert client.chat == [("user", "What is in a.txt?"), ("assistant", "A 🙂 and more.")]
+
+
+async def test_the_next_turn_in_another_run_repeats_no_history_and_loses_no_answer(client, api):
+    story = []
+    for run_id in ("one", "two"):
+        story.append(said("user", "yes"))
+        asked = step("llm.requested", "call", prompt=story)
+        answered = step("llm.responded", None, "call", response="Sure?")
+        await send(api, [asked, answered, step("run.completed")], run_id)
+        await client.read(run_id, messages=client.messages)
+        story.append(said("assistant", "Sure?"))
+    assert client.chat == [("user", "yes"), ("assistant", "Sure?")] * 2
 
 
 async def test_events_in_any_order_pass_the_verifier(client, api):

@@ -67,6 +67,33 @@ def test_a_user_who_says_yes_again_is_heard_again_whatever_the_window(agent, win
     assert plain(fold(agent.events)) == [SYSTEM, *story]
 
 
+STEPS = st.sampled_from(
+    [
+        [YES, SURE],
+        [YES, DONE],
+        [QUESTION, SURE],
+        [YES, said("assistant", asks("a")), result("a", "same"), SURE],
+        [YES, said("assistant", "Done.", asks("b")), result("b", "same"), DONE],
+    ]
+)
+
+
+@pytest.mark.parametrize("history", [History, WholePrompts])
+@given(st.lists(STEPS, min_size=1, max_size=6), st.data())
+def test_a_story_full_of_repeats_is_told_exactly_wherever_recording_began(history, steps, data):
+    story = [SYSTEM, *(message for messages in steps for message in messages)]
+    answers = [number for number, message in enumerate(story) if message["role"] == "assistant"]
+    agent = Agent()
+    agent.history = history()
+    for number in answers[data.draw(st.integers(0, len(answers) - 1)) :]:
+        if data.draw(st.integers(0, 3)) == 0:
+            agent.events.append(step("llm.failed", None, agent.ask(story[:number])))
+        if data.draw(st.integers(0, 3)) == 0:
+            agent.history = history()
+        agent.turn(story[:number], story[number])
+    assert plain(fold(agent.events)) == story
+
+
 def test_a_changed_system_prompt_is_the_only_thing_shown_again(agent):
     later = said("system", "It is noon.")
     agent.turn([SYSTEM, QUESTION], SURE)

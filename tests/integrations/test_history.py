@@ -1,7 +1,9 @@
 """What is stored. tests/explain/test_conversation.py reads it back."""
 
+from runlens_stream import read_run, record
 from runlens_stream.integrations.history import History
-from tests.support.conversations import said, thought
+from tests.support.conversations import plain, said, thought
+from tests.support.logs import log_path
 
 SYSTEM = said("system", "Be brief.")
 
@@ -41,3 +43,24 @@ def test_old_calls_are_forgotten():
         history.prompt(str(number), [said("user", str(number))])
     assert history.prompt("recent", [said("user", "990")])["prompt"] == []
     assert history.prompt("old", [said("user", "0")])["prompt"] == [said("user", "0")]
+
+
+def test_200_streamed_turns_of_2_kb_make_a_log_under_2_mb(root):
+    story = []
+    with record("run", root=root) as run:
+        for turn in range(200):
+            story.append(said("user", f"{turn} " + "well then " * 100))
+            chunks = [f"{turn} ", *["all right " * 10] * 10]
+            with run.llm("m", prompt=story) as call:
+                for chunk in chunks:
+                    call.text(chunk)
+            story.append(said("assistant", "".join(chunks)))
+    assert log_path(root).stat().st_size < 2_000_000
+    assert plain(read_run("run", root).conversation) == story
+
+
+def test_a_prompt_larger_than_an_event_is_recorded_whole(root):
+    prompt = [said("user", f"{number} " + "文字 " * 80_000) for number in range(4)]
+    with record("run", root=root) as run, run.llm("m", prompt=prompt) as call:
+        call.text("Read.")
+    assert plain(read_run("run", root).conversation) == [*prompt, said("assistant", "Read.")]

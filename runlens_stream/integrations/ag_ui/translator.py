@@ -35,18 +35,19 @@ class Client(NamedTuple):
     thread_id: str | None
     run_id: str | None
     held: Mapping[str, int]  # by message id, the characters that it has
-    questions: Collection[str]  # the texts of its user's messages
+    said: Collection[tuple[str, str]]  # its messages' roles and texts
     answered: Collection[str]  # ids of interrupts
 
 
 class Translator:
     def __init__(self, run_id: str, client: Client) -> None:
         self.is_paused = False
+        self._run_id = run_id
         self._client = client
         self._writer = Writer(client.thread_id or run_id, client.run_id or run_id, client.held)
         self._tools = ToolCalls(self._writer)
         self._conversation = Conversation()
-        self._questions = Counter(client.questions)
+        self._said = Counter(client.said)
         self._outcome: Outcome = "running"
         self._ending: Fields = {}  # the event that last changed the outcome
         self._asking: dict[Call, None] = {}  # tool calls that have asked for approval
@@ -112,19 +113,19 @@ class Translator:
             return
         kind = delta_kind(data)
         if kind == "text":
-            self._writer.end_message(_message_id(call, "reasoning"))
-        self._streamed[_message_id(call, kind)].append(text)
-        self._writer.add_text(_message_id(call, kind), _ROLES[kind], text, agent_of(call))
+            self._writer.end_message(self._message_id(call, "reasoning"))
+        self._streamed[self._message_id(call, kind)].append(text)
+        self._writer.add_text(self._message_id(call, kind), _ROLES[kind], text, agent_of(call))
 
     def _add_model_event(self, event: Fields, call: Call) -> None:
         for message in stored_messages(event, "response"):
             for part in message["parts"]:
                 if part["type"] in _ROLES:
-                    self._whole[_message_id(call, part["type"])].append(part["content"])
+                    self._whole[self._message_id(call, part["type"])].append(part["content"])
         if event["event_type"] not in MODEL_ENDINGS:
             return
         for kind, role in _ROLES.items():
-            message_id = _message_id(call, kind)
+            message_id = self._message_id(call, kind)
             streamed = "".join(self._streamed.pop(message_id, ()))
             whole = "".join(self._whole.pop(message_id, ()))
             if whole.startswith(streamed):  # otherwise: what was sent cannot be taken back
@@ -146,21 +147,25 @@ class Translator:
                 continue
             agent = line.origin.agent
             if line.origin.call and _is_answer(line):
-                message_id = _message_id(line.origin.call, "text")  # which has its text by now
+                message_id = self._message_id(line.origin.call, "text")  # which has its text by now
             else:
-                message_id = f"{event['run_id']}:{line.index}"
+                message_id = f"{self._run_id}:{line.index}"
                 self._add_message(message_id, line, text_of_message({"parts": parts}))
             calls = [part for part in parts if part["type"] == "tool_call"]
             for use, part in zip(line.tools, calls, strict=True):
                 self._tools.announce(use, part, message_id, agent)
 
     def _add_message(self, message_id: str, line: Line, text: str) -> None:
-        if line.role == "user" and self._questions[text] > 0:
-            self._questions[text] -= 1  # the front end has it, perhaps under an id of its own
+        if not line.is_answer and self._said[line.role, text] > 0:
+            self._said[line.role, text] -= 1  # the front end has this history, under its own ids
             return
         role = "assistant" if line.role == "assistant" else "user"
         self._writer.add_text(message_id, role, text, line.origin.agent)
         self._writer.end_message(message_id)
+
+    def _message_id(self, call: Call, kind: str) -> str:
+        """A client may hold several runs, and an event's id is unique only in its own."""
+        return f"{self._run_id}:{call.span_id}:{kind}"
 
     def _tool_of(self, call: Call | None) -> ToolUse | Call | None:
         return self._conversation.uses.get(call, call) if call else None
@@ -168,7 +173,7 @@ class Translator:
     def _add_tool_event(self, event: Fields, call: Call) -> None:
         tool = self._conversation.uses.get(call, call)
         part = stored_messages(event, "arguments")[0]["parts"][0]
-        self._tools.announce(tool, part, _message_id(call, "call"), agent_of(call))
+        self._tools.announce(tool, part, self._message_id(call, "call"), agent_of(call))
         if event["event_type"] == "permission.evaluated" and event["data"].get("reason") == WAITING:
             self._asking[call] = None
         elif event["sequence"] == call.end_sequence:
@@ -233,10 +238,6 @@ class Translator:
             outcome=outcome,
             usage=usage,
         )
-
-
-def _message_id(call: Call, kind: str) -> str:
-    return f"{call.span_id}:{kind}"
 
 
 def _is_answer(line: Line) -> bool:
