@@ -79,7 +79,7 @@ async def test_a_damaged_index_is_rebuilt(root, name, kind):
 
 
 ON_A_FULL_DISK = """
-import contextlib, json, os, subprocess, sys, urllib.error, urllib.request
+import contextlib, json, os, subprocess, sys, time, urllib.error, urllib.request
 from tests.support.servers import ServerProcess, run_command
 root, state = sys.argv[1:]
 subprocess.run(["mount", "-t", "tmpfs", "-o", "size=24m", "tmpfs", root], check=True)
@@ -112,6 +112,11 @@ def fill():
 told = {}
 with ServerProcess(root) as server:
     finish(server, "a"), finish(server, "b")
+    # A derived file that the filler cuts short would give its room back.
+    deadline = time.monotonic() + 120
+    while not all(os.path.exists(f"{root}/{run_id}/manifest.json") for run_id in "ab"):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
     fill()
     told["full"] = view(server)
     server.kill() if state == "killed" else server.stop()
