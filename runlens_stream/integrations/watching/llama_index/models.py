@@ -6,6 +6,7 @@ from llama_index.core.base.embeddings.base import BaseEmbedding
 from llama_index.core.base.llms.base import BaseLLM
 from llama_index.core.callbacks.token_counting import get_tokens_from_response
 
+from runlens_stream.events.parts import as_parts
 from runlens_stream.integrations.steps import Step, usage_of
 from runlens_stream.integrations.watching.llama_index.streams import SOURCE, MaybeStreaming
 from runlens_stream.integrations.watching.tracer import Tracer
@@ -36,8 +37,10 @@ class _ModelCall(MaybeStreaming):
         step = Step("llm", name or type(self.instance).__name__)
         if is_directly_in(SOURCE, step):
             return None
-        prompt = self.argument(0, "messages") or self.kwargs.get("prompt")
-        step.input = self.tracer.content.messages(prompt)
+        prompt = self.argument(0, "messages") or self.kwargs.get("prompt", "")
+        if self.tracer.content.capture:
+            messages = prompt if isinstance(prompt, str) else list(map(_readable, prompt))
+            step.input = self.tracer.content.messages(messages)
         self._latest: Any = None  # each item of a stream holds the whole answer so far
         return step
 
@@ -65,6 +68,19 @@ class _ModelCall(MaybeStreaming):
             return
         if any(tokens):
             self.call.step.usage = usage_of(*tokens)
+
+
+def _readable(message: Any) -> Any:
+    """A tool's result keeps its call's id among the extras."""
+    if getattr(message, "role", None) != "tool":
+        return message
+    parts = as_parts(message.blocks)
+    is_text = all(part["type"] == "text" for part in parts)
+    return {
+        "role": "tool",
+        "tool_call_id": message.additional_kwargs.get("tool_call_id"),
+        "content": message.content if is_text else parts,
+    }
 
 
 class _Embedding(Invocation):
