@@ -145,8 +145,8 @@ class Step:
 
     @property
     def is_failure_unknown(self) -> bool:
-        """It has no failure, or one of no particular type."""
-        return self.failure is None or self.failure.code == "error"
+        """It has no failure, one of no type, or a cancellation, which a failure may have caused."""
+        return self.failure is None or self.failure.code == "error" or self.failure.is_cancellation
 
     def label(
         self,

@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from types import FrameType
 from typing import Any
 
@@ -58,6 +58,11 @@ class LiveRun:
         self.workspace = _absolute(workspace)
         self.run_id = run_id
         self.timeline = Timeline(source)
+
+    @cached_property
+    def folder(self) -> str:
+        """As the store names it, since paths inside it are stored as relative ones."""
+        return os.path.join(self.recorder.root.resolve(), self.run_id)
 
     def begin(self, step: Step) -> None:
         self.recorder.send(self.run_id, self.timeline.start(step), self.workspace, begins=True)
@@ -186,7 +191,7 @@ class LiveCall:
             partial(_send_delta, self.run, self.step.id),
             capture=capture,
             workspace=self.run.workspace,
-            run_dir=os.path.join(os.path.realpath(self.run.recorder.root), self.run.run_id),
+            run_dir=self.run.folder,
         )
         return self._live_text
 

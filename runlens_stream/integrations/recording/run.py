@@ -6,11 +6,15 @@ import sys
 import time
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, Literal, Self, SupportsIndex
 
 from runlens_stream.bus.observer_errors import ObserverError
+from runlens_stream.events.catalog import DELTA
+from runlens_stream.events.deltas import DeltaContexts
 from runlens_stream.events.messages import as_messages
 from runlens_stream.events.parts import parse_if_json
+from runlens_stream.events.sanitizing.paths import own_folders
 from runlens_stream.integrations.recording import context
 from runlens_stream.integrations.recording.calls import RECORD_SOURCE as SOURCE
 from runlens_stream.integrations.recording.calls import LiveCall, LiveRun, new_run_id
@@ -249,7 +253,10 @@ class Run(Block):
             "duration_ms": duration_ms,
             "parent_event_id": parent_event_id,
         }
-        self._run.send((event,))
+        try:
+            self._run.send([self._deltas.sanitized(event) if event_type == DELTA else event])
+        except Exception as error:  # noqa: BLE001 - never into the agent
+            self._run.recorder.report(error, self.run_id)
         return event_id
 
     def flush(self) -> bool:
@@ -258,6 +265,10 @@ class Run(Block):
         False if any is lost or cannot be written.
         """
         return self._run.recorder.flush(self.run_id)
+
+    @cached_property
+    def _deltas(self) -> DeltaContexts:
+        return DeltaContexts(own_folders(self._run.folder, self._run.workspace))
 
     def _make_call(self) -> LiveCall:
         return LiveCall(self._step, SOURCE, None, begin_run=lambda _: self._run)

@@ -46,7 +46,11 @@ class RunLensSpanProcessor(SpanProcessor):
 
     def _read(self, span: ReadableSpan) -> Step:
         scope = span.instrumentation_scope.name if span.instrumentation_scope else ""
-        if self._is_covered(scope):
+        # Whoever asks an MCP server reports the tool call too, and under its own id.
+        is_echo = span.kind is trace.SpanKind.CLIENT and "mcp.method.name" in (
+            span.attributes or ()
+        )
+        if is_echo or self._is_covered(scope):
             return Step("other")
         failed = span.status.status_code is trace.StatusCode.ERROR
         parts = SpanData(
@@ -58,6 +62,7 @@ class RunLensSpanProcessor(SpanProcessor):
             span.attributes or {},
             (span.status.description or "") if failed else None,
             [(event.name, event.attributes or {}) for event in span.events],
+            [event.timestamp for event in span.events],
         )
         return read_span(parts, self._tracer.content)
 

@@ -120,6 +120,9 @@ class RunLens(AbstractCapability[Any]):
                     with self.tracer.guard():
                         call.write(SOURCE, *_chunk(event), capture=self.tracer.content.capture)
                 yield event
+        except Exception as error:
+            call.unreported_failure = StepError.of(error)  # the call itself is only cancelled
+            raise
         finally:
             if not getattr(events, "ag_running", True):
                 await events.aclose()
