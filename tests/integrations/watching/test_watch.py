@@ -29,15 +29,6 @@ def framework(request):
     return request.param
 
 
-@pytest.fixture
-def runs(root, watching):
-    def read():
-        assert watching.flush()
-        return runs_in(root)
-
-    return read
-
-
 async def weather(text: str):
     return "sunny outside"
 
@@ -137,7 +128,7 @@ async def test_a_nested_agent_of_any_framework_stays_in_the_run(framework, inner
     (events,) = runs()
     assert counts(events) == (4, 400, 40, 2, 2, 0)
     assert types(events).count("run.completed") == 1
-    assert ancestry(events, "weather")[0] in ("researcher", "tools")
+    assert "researcher" in ancestry(events, "weather")[:2]  # LangGraph has a node between
     assert "delegate" in ancestry(events, "researcher")
 
 
