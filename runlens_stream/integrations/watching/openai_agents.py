@@ -47,6 +47,14 @@ class RunLensTraceProcessor(TracingProcessor):
         add_trace_processor(self)
         wrap_function_wrapper("agents.tracing.spans", "SpanImpl.set_error", self._on_set_error)
         wrap_function_wrapper(DefaultTraceProvider, "set_processors", self._stay_registered)
+        knows_approvals = hasattr(TracingProcessor, "on_function_tool_call_id")
+        if knows_approvals and not hasattr(TracingProcessor, "on_local_tool_start"):  # before 0.30
+            runner = "agents.run_internal.tool_execution"
+            wrap_function_wrapper(runner, "_invoke_function_tool_with_metadata", self._on_invoke)
+
+    def _on_invoke(self, invoke: Callable[..., Any], _: None, args: Any, kwargs: Any) -> Any:
+        self._start_tool()
+        return invoke(*args, **kwargs)
 
     def _stay_registered(
         self, set_processors: Callable[..., Any], provider: Any, args: Any, kwargs: Any
@@ -104,6 +112,9 @@ class RunLensTraceProcessor(TracingProcessor):
                 call.step.call_id, call.step.approval, call.refresh = call_id, "pending", None
 
     def on_local_tool_start(self, span: Span[AgentSpanData]) -> None:
+        self._start_tool()
+
+    def _start_tool(self) -> None:
         with self._tracer.guard():
             tool = get_current_span()
             call = tool and self._tracer.find(SOURCE, tool.span_id)

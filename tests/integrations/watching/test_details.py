@@ -77,6 +77,7 @@ def test_a_cache_hit_costs_no_tokens(provider, runs):
     assert [e["data"].get("cached") for e in of_type(events, "llm.responded")] == [None, True]
 
 
+@pytest.mark.filterwarnings("ignore:Unexpected type for token usage")  # LangChain's own sum
 def test_each_prompt_of_a_batch_is_one_call(provider, runs):
     chat_model(provider.script([Turn("Yes.")])).generate([[HumanMessage("a")], [HumanMessage("b")]])
     assert sorted(counts(events)[:2] for events in runs()) == [(1, 1101), (1, 1202)]
