@@ -5,10 +5,9 @@ current only while its own code runs: if it returns a generator, that is during 
 generator, and the call lasts until the generator ends, is closed or is dropped.
 """
 
-import contextlib
 import inspect
 import weakref
-from collections.abc import AsyncGenerator, Callable, Generator, Iterator
+from collections.abc import AsyncGenerator, Callable, Generator
 from typing import Any, ClassVar
 
 import wrapt
@@ -83,15 +82,16 @@ class Invocation:
         self._unread = weakref.finalize(followed, self._finish, self.raised, GeneratorExit())
         return followed
 
-    @contextlib.contextmanager
-    def running(self) -> Iterator[None]:
+    def __enter__(self) -> None:
         """For a stretch of the method's own code. An exception from it ends the call."""
-        try:
-            with inside(self.call):
-                yield
-        except BaseException as error:
+        self._inside = inside(self.call)
+        self._inside.__enter__()
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        # Not handed the error: contextlib assigns to it, which a frozen dataclass refuses.
+        self._inside.__exit__(None, None, None)
+        if error is not None:
             self._finish(self.raised, error)
-            raise
 
     def _finish(self, read: Callable[[Any], None], outcome: Any) -> None:
         with self.tracer.guard():
@@ -104,7 +104,7 @@ class Invocation:
         resume: Callable[[Any], Any] = generator.send
         value: Any = None
         while True:
-            with self.running():
+            with self:
                 try:
                     item = resume(value)
                 except StopIteration as stop:
@@ -131,7 +131,7 @@ class Invocation:
         resume: Callable[[Any], Any] = generator.asend
         value: Any = None
         while True:
-            with self.running():
+            with self:
                 try:
                     item = await resume(value)
                 except StopAsyncIteration:
@@ -162,7 +162,7 @@ def follow(tracer: Tracer, kind: type[Invocation], owner: type, *methods: str) -
         invocation = kind(tracer, instance, args, kwargs)
         if not invocation.begin():
             return method(*args, **kwargs)
-        with invocation.running():
+        with invocation:
             result = method(*args, **kwargs)
         return invocation.take(result)
 
@@ -170,7 +170,7 @@ def follow(tracer: Tracer, kind: type[Invocation], owner: type, *methods: str) -
         invocation = kind(tracer, instance, args, kwargs)
         if not invocation.begin():
             return await method(*args, **kwargs)
-        with invocation.running():
+        with invocation:
             result = await method(*args, **kwargs)
         return invocation.take(result)
 
