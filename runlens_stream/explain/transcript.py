@@ -6,7 +6,7 @@
   are both in a model's messages and in the tool's own events. Whichever comes first is the line.
 """
 
-from bisect import bisect_right, insort
+from bisect import bisect_left, insort
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -110,13 +110,13 @@ class Transcript:
         if is_answer and line.tools:
             self._asked[origin.agent] = line.tools
         if line.left_out and len(line.left_out) == len(message["parts"]):
-            insort(self._places[_identity(message)], place)
+            self._place(message, place)
             return None
         return self._append(line, message)
 
     def add_prompt(self, messages: Sequence[Message], origin: Origin, *, is_whole: bool) -> None:
         """Add what is new in a prompt. One with a layout is not whole: it has left out the old."""
-        identities = [_identity(message) for message in messages]
+        identities = [self._identify(message) for message in messages]
         system = _system_hash(messages, identities) if is_whole else None
         # All are judged before any is added, or one would pass for a repeat of its neighbour.
         verdicts = list(self._judge(messages, identities, system, is_whole=is_whole))
@@ -144,7 +144,8 @@ class Transcript:
         known = [number for number in answers if identities[number] in self._places]
         maybe_old = len(messages) if is_whole else max(known, default=-1) + 1
         results = Counter[int]()
-        after = -1
+        after = -1  # the line that was repeated last
+        matched: set[int] = set()  # its identities that were: an answer may come back in pieces
         follows_old_answer = False
         for number, (message, identity) in enumerate(zip(messages, identities, strict=True)):
             places = self._places.get(identity, [])
@@ -152,16 +153,20 @@ class Transcript:
             if message["role"] == "system":
                 yield bool(places)
             elif first_part["type"] != "tool_call_response":
-                is_old = number < maybe_old and bool(places) and places[-1] > after
+                first = after + (identity in matched)
+                is_old = number < maybe_old and bool(places) and places[-1] >= first
                 if is_old and number == len(messages) - 1:
                     is_old = not self._was_answered(places[-1], system)
                 if is_old:
-                    after = places[bisect_right(places, after)]
+                    place = places[bisect_left(places, first)]
+                    matched = {identity, *matched} if place == after else {identity}
+                    after = place
                 if message["role"] == "assistant":
                     follows_old_answer = is_old and number != answers[-1]
                 yield is_old
-            elif first_part["id"] in self._by_id:
-                yield follows_old_answer
+            elif uses := self._by_id.get(first_part["id"]):
+                # A later answer has used the id again, and this is not its result.
+                yield follows_old_answer and (uses[0].call_index or 0) > after
             else:
                 results[identity] += 1
                 yield number < maybe_old and results[identity] <= len(places)
@@ -205,8 +210,16 @@ class Transcript:
 
     def _append(self, line: Line, message: Message) -> Line:
         self.lines.append(line)
-        self._places[_identity(message)].append(line.index)
+        self._place(message, line.index)
         return line
+
+    def _place(self, message: Message, index: int) -> None:
+        for identity in set(_identities(message)):
+            insort(self._places[identity], index)
+
+    def _identify(self, message: Message) -> int:
+        identities = _identities(message)
+        return next((known for known in identities if known in self._places), identities[0])
 
     def _claim_unasked(self, part: Part, agent: Call | None, *, by_name: bool) -> ToolUse | None:
         unasked = self._unasked.get(agent)
@@ -236,14 +249,19 @@ def _system_hash(messages: Sequence[Message], identities: list[int]) -> int:
     return hash(tuple(compress(identities, (message["role"] == "system" for message in messages))))
 
 
-def _identity(message: Message) -> int:
-    """A hash that a message keeps when it is sent back in another dialect."""
+def _identities(message: Message) -> list[int]:
+    """Hashes that a message is known by, the most telling first.
+
+    An answer is often sent back in another dialect, or without its reasoning, text or other calls.
+    """
     role = message["role"]
-    if role == "assistant" and (text := "".join(text_of_message(message).split())):
-        return hash((role, text))
-    return hash(
-        (role, *(_essence(part) for part in message["parts"] if part["type"] != "reasoning"))
-    )
+    parts = [part for part in message["parts"] if part["type"] != "reasoning"]
+    identities = []
+    if role == "assistant":
+        if text := "".join(text_of_message(message).split()):
+            identities.append(hash((role, text)))
+        identities += [_essence(part) for part in parts if part["type"] == "tool_call"]
+    return identities or [hash((role, *map(_essence, parts)))]
 
 
 def _essence(part: Part) -> int:

@@ -73,6 +73,7 @@ STEPS = st.sampled_from(
         [YES, DONE],
         [QUESTION, SURE],
         [YES, said("assistant", asks("a")), result("a", "same"), SURE],
+        [YES, said("assistant", asks("a", "write")), result("a", "written"), DONE],
         [YES, said("assistant", "Done.", asks("b")), result("b", "same"), DONE],
     ]
 )
@@ -130,6 +131,29 @@ def test_an_answer_that_comes_back_changed_is_shown_once_and_was_sent_as_it_came
     call = agent.turn([QUESTION, echo, YES], DONE)
     assert plain(fold(agent.events)) == [QUESTION, answer, YES, DONE]
     assert sent(agent.events, call) == [QUESTION, echo, YES]
+
+
+@pytest.mark.parametrize(
+    "echo",
+    [
+        [said("assistant", asks("a"), asks("b")), result("a", 1), result("b", 2)],
+        [said("assistant", "Other words", asks("a"), asks("b")), result("a", 1), result("b", 2)],
+        [
+            *(said("assistant", "I will look."), said("assistant", asks("a")), result("a", 1)),
+            *(said("assistant", asks("b")), result("b", 2)),
+        ],
+    ],
+)
+@pytest.mark.parametrize("has_tool_events", [True, False])
+def test_an_answer_is_known_again_by_its_calls(agent, echo, has_tool_events):
+    answer = said("assistant", "I will look.", asks("a"), asks("b"))
+    agent.turn([QUESTION], answer)
+    if has_tool_events:
+        agent.events += [*tool_events("a", result=1), *tool_events("b", result=2)]
+    agent.turn([QUESTION, *echo], SURE)
+    agent.turn([QUESTION, *echo, SURE, YES], DONE)
+    whole = [QUESTION, answer, result("a", 1), result("b", 2), SURE, YES, DONE]
+    assert plain(fold(agent.events)) == whole
 
 
 def test_a_result_is_shown_once_and_a_failure_with_its_call(agent):
