@@ -29,8 +29,12 @@ class Loop:
         self.question = 0
         self.answer_id: str | None = None
 
+    @property
+    def has_ended(self) -> bool:
+        return self.root is None or self.root.is_closed
+
     def end(self, failure: StepError | None) -> None:
-        if self.root:
+        if self.root and not self.has_ended:
             self.root.step.failure = failure
             self.root.close()
 
@@ -63,7 +67,7 @@ class Loops:
             session_id=request.session_id, user_id=request.user_id, metadata=request.metadata
         )
         loop = loop or Loop(self._tracer.new_run(source, step))
-        if loop.root is None or loop.root.is_closed:
+        if loop.has_ended:
             run = loop.run
             loop.root = LiveCall(step, source, None, begin_run=lambda _: run)
             loop.root.open()
@@ -106,7 +110,7 @@ class Loops:
             self._loops[loop] = loop
             if not self._has_exit_handler:
                 self._has_exit_handler = True
-                Finalize(None, self.give_up_all, exitpriority=1)  # before the recorder's
+                Finalize(None, self._on_exit, exitpriority=1)  # before the recorder's
 
     def _forget(self, loop: Loop) -> None:
         self._loops.pop(loop)
@@ -115,18 +119,21 @@ class Loops:
             if others:
                 self._awaiting[call_id] = others
 
-    def give_up_all(self) -> None:
-        """End the loops that still await results: by the uncaught exception, if there was one."""
+    def give_up_all(self, crash: BaseException | None = None) -> None:
+        """End the loops that still await results. A `crash` fails the one that was under way."""
         with self._tracer.guard(), self._lock:
-            uncaught = StepError.of(getattr(sys, "last_value", None))
+            unended = [loop for loop in self._loops if not loop.has_ended]
             for loop in self._loops:
-                self._give_up(loop, uncaught if loop is _latest.get() else None)
+                was_under_way = loop is _latest.get() or unended == [loop]
+                self._give_up(loop, StepError.of(crash) if was_under_way else None)
+
+    def _on_exit(self) -> None:
+        self.give_up_all(getattr(sys, "last_value", None))
 
     def _give_up(self, loop: Loop, failure: StepError | None = None) -> None:
         self._forget(loop)
         cause = "the program never sent the results of the tools that the model asked for"
-        if loop.root and not loop.root.is_closed:
-            loop.end(failure or StepError("no_result", cause, status="cancelled"))
+        loop.end(failure or StepError("no_result", cause, status="cancelled"))
 
 
 def _digest(question: object) -> int:

@@ -1,6 +1,7 @@
 """The capability that is added to each run of a pydantic-ai agent."""
 
 import contextlib
+import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -25,6 +26,7 @@ _OUTCOMES: dict[str, Outcome] = {"success": "succeeded", "denied": "refused", "s
 
 
 def attach(tracer: Tracer) -> None:
+    inspect.signature(Agent.iter).bind_partial(capabilities=())  # raises in versions without
     capability = RunLens(tracer)
 
     def add_capability(iterate: Callable[..., Any], agent: object, args: Any, kwargs: Any) -> Any:
@@ -212,9 +214,9 @@ class RunLens(AbstractCapability[Any]):
 
 def _agent(ctx: RunContext[Any]) -> Step:
     step = Step("agent", (ctx.agent and ctx.agent.name) or "agent")
-    step.conversation_id = ctx.conversation_id
+    step.conversation_id = getattr(ctx, "conversation_id", None)
     step.label(
-        session_id=ctx.conversation_id,
+        session_id=step.conversation_id,
         user_id=getattr(ctx, "user_id", None) or (ctx.metadata or {}).get("user_id"),
         metadata=ctx.metadata,
     )

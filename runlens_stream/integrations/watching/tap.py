@@ -14,29 +14,31 @@ _METHODS = ("iter_bytes", "aiter_bytes", "close", "aclose")
 
 
 class Tap:
-    """It holds the response weakly, so that a dropped one is closed no later than before."""
+    """It stands in for the response's own methods until the answer has ended."""
 
     def __init__(self, tracer: Tracer, exchange: Exchange, response: Any) -> None:
         self._tracer = tracer
         self._exchange = exchange
-        self._response = weakref.ref(response)
+        self._response = response
         self._class = type(response)
         self._is_reading = False  # httpx closes a response before it tells the reader why
-        self._finalizer = weakref.finalize(response, self._end, exchange.reader_left)
+        self._finalizer = weakref.finalize(response, _on_dropped, tracer, exchange)
         for name in _METHODS:
             setattr(response, name, getattr(self, name))
 
     def iter_bytes(self, *args: Any, **kwargs: Any) -> Iterator[bytes]:
-        return self._read(self._class.iter_bytes(self._response(), *args, **kwargs))
+        return self._read(self._class.iter_bytes(self._response, *args, **kwargs))
 
     def aiter_bytes(self, *args: Any, **kwargs: Any) -> AsyncIterator[bytes]:
-        return _AsyncChunks(self, self._class.aiter_bytes(self._response(), *args, **kwargs))
+        return _AsyncChunks(self, self._class.aiter_bytes(self._response, *args, **kwargs))
 
     def close(self) -> None:
-        self._class.close(self._closing())
+        self._closing()
+        self._class.close(self._response)
 
     def aclose(self) -> Any:
-        return self._class.aclose(self._closing())
+        self._closing()
+        return self._class.aclose(self._response)
 
     def await_chunk(self) -> None:
         self._is_reading = True
@@ -68,19 +70,21 @@ class Tap:
                 self.take_chunk(chunk)
                 yield chunk
 
-    def _closing(self) -> Any:
-        response = self._response()
+    def _closing(self) -> None:
         if not self._is_reading:
             self._end(self._exchange.reader_left)
-        return response
 
     def _end(self, ending: Callable[[], None]) -> None:
         self._finalizer.detach()
-        if (response := self._response()) is not None:
-            for name in _METHODS:
-                vars(response).pop(name, None)
+        for name in _METHODS:
+            vars(self._response).pop(name, None)
         with self._tracer.guard():
             ending()
+
+
+def _on_dropped(tracer: Tracer, exchange: Exchange) -> None:
+    with tracer.guard():
+        exchange.reader_left()
 
 
 class _AsyncChunks:

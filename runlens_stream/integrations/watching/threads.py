@@ -4,6 +4,7 @@ Only from the code that hands a job over to that job. A plain thread inherits no
 worker that one user's run happened to start, and that serves all the others.
 """
 
+import concurrent.futures
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -13,7 +14,10 @@ from wrapt import register_post_import_hook, wrap_function_wrapper
 from runlens_stream.integrations.recording.calls import LiveCall
 from runlens_stream.integrations.recording.context import current_call, inside
 
-_POOL_METHODS = ("apply_async", "map", "map_async", "starmap", "starmap_async", "imap")
+_POOL_METHODS = (
+    *("apply_async", "imap", "imap_unordered"),
+    *("map", "map_async", "starmap", "starmap_async"),
+)
 
 
 def follow_thread_pools() -> None:
@@ -22,17 +26,18 @@ def follow_thread_pools() -> None:
 
 
 def _follow_multiprocessing(pool: Any) -> None:
-    for method in (*_POOL_METHODS, "imap_unordered"):
+    for method in _POOL_METHODS:
         wrap_function_wrapper(pool.ThreadPool, method, _hand_over)
 
 
 def _hand_over(submit: Callable[..., Any], pool: object, args: Any, kwargs: Any) -> Any:
-    call = current_call()
-    if call is None or not args:
+    # An InterpreterPoolExecutor is a thread pool too, but pickles its jobs.
+    if not args or isinstance(pool, getattr(concurrent.futures, "InterpreterPoolExecutor", ())):
         return submit(*args, **kwargs)
-    return submit(partial(_work_inside, call, args[0]), *args[1:], **kwargs)
+    # Also with no call, so that none which an earlier job left open takes this one in.
+    return submit(partial(_work_inside, current_call(), args[0]), *args[1:], **kwargs)
 
 
-def _work_inside(call: LiveCall, job: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def _work_inside(call: LiveCall | None, job: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     with inside(call):
         return job(*args, **kwargs)
