@@ -34,6 +34,7 @@ from runlens_stream.web.dashboard import dashboard_routes
 from runlens_stream.web.endpoints import Endpoint, json_response, make_route
 from runlens_stream.web.errors import error_response, handle_error
 from runlens_stream.web.openapi import describe_api
+from runlens_stream.web.otlp_errors import OtlpErrors
 from runlens_stream.web.websocket import WebSocketEndpoint
 
 ENDPOINTS: tuple[Endpoint, ...] = (
@@ -77,6 +78,7 @@ def create_app(
     app = Starlette(
         routes=_routes(context),
         middleware=[
+            Middleware(OtlpErrors),
             *(_access(context) if access == "builtin" else ()),
             Middleware(_StartOnUse, context),
         ],

@@ -222,7 +222,7 @@ async def test_a_million_faults_are_not_each_described(post):
 async def test_a_large_body_that_is_not_protobuf_is_called_so(api, ending):
     body = protobuf(agent_spans(5000)) + ending
     reply = await api.post(TRACES, content=body, headers={"Content-Type": PROTOBUF})
-    assert reply.json()["error"]["message"] == "the body is not an ExportTraceServiceRequest"
+    assert reply.content.endswith(b"the body is not an ExportTraceServiceRequest")
 
 
 async def test_a_large_batch_is_stored_summed_up_and_repeated_like_any_other(any_api):
