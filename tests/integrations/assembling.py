@@ -4,7 +4,6 @@ import json
 
 from runlens_stream.events.sanitize import Sanitizer
 from runlens_stream.integrations.otlp.decoding import read_json
-from runlens_stream.integrations.otlp.doubles import Answers
 from runlens_stream.integrations.otlp.nodes import read_node, sanitize
 from runlens_stream.integrations.otlp.state import (
     Trace,
@@ -13,7 +12,7 @@ from runlens_stream.integrations.otlp.state import (
     load_header,
     load_nodes,
 )
-from runlens_stream.integrations.otlp.traces import Assembly
+from runlens_stream.integrations.otlp.traces import Assembly, Recent
 from runlens_stream.integrations.steps import ContentPolicy
 from tests.integrations.support import TRACE
 
@@ -26,7 +25,7 @@ class Arrivals:
         self.runs = {}
         self._trace = Trace(stored and load_header(TRACE, json.dumps(stored)))
         self._segments = []
-        self._answers = Answers()
+        self._recent = Recent()
         self._content = ContentPolicy(capture, b"key")
 
     def send(self, *spans):
@@ -35,7 +34,7 @@ class Arrivals:
         nodes = [read_node(received, self._content) for received in read_json(body)]
         for node in nodes:
             sanitize(node, Sanitizer(None))
-        assembly = Assembly(TRACE, self._trace, self._answers, self.now)
+        assembly = Assembly(TRACE, self._trace, self._recent, self.now)
         assembly.advance(load_nodes(dump_nodes(nodes)))
         self._segments.append(dump_nodes(assembly.settled))
         for run_id, events in assembly.events.items():
@@ -55,7 +54,7 @@ class Arrivals:
 
     def restart(self):
         self._trace = Trace(load_header(TRACE, dump_header(self._trace.header)), self._segments)
-        self._answers = Answers()
+        self._recent = Recent()
 
     @property
     def events(self):

@@ -10,7 +10,6 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from runlens_stream import StorageError
 from runlens_stream.integrations.otlp import traces
 from tests.integrations.support import (
-    PROTOBUF,
     TRACE,
     as_json,
     as_protobuf,
@@ -244,6 +243,19 @@ async def test_a_trace_in_ten_times_the_batches_stores_ten_times_as_much(api, bu
 
     monkeypatch.setattr(bus.store.state, "commit", weigh)
     assert await cost(30, "01" * 16) < 12 * await cost(3, "02" * 16)
+
+
+async def test_a_run_that_waits_for_approval_goes_on_in_a_later_trace(api, bus):
+    call = {"type": "tool_call", "id": "c1", "name": "pay"}
+    asked = {"pydantic_ai.all_messages": json.dumps([{"parts": [call]}]), "session.id": "ann"}
+    await send(api, chat(2, 1, 1, 2), span(1, None, "invoke_agent", 0, 3, **asked))
+    await ended(bus, RUN, "run.state_changed")
+    for trace_id, session in (("01" * 16, "bo"), ("02" * 16, "ann")):
+        tool = span(4, 3, "execute_tool", 5, 6, gen_ai__tool__call__id="c1", session__id=session)
+        agent = span(3, None, "invoke_agent", 4, 7, session__id=session)
+        await send(api, *(each | {"traceId": trace_id} for each in (tool, agent)))
+    assert counts(await ended(bus, RUN)) == (1, 100, 10, 1, 1, 0)
+    await ended(bus, f"otlp-{'01' * 16}-{span_id(3)}")
 
 
 async def test_a_trace_is_forgotten_whole(any_api, any_bus, monkeypatch):

@@ -40,7 +40,7 @@ def test_the_ai_sdks_tries_are_one_call_and_its_refused_tools_fail():
         vercel(1, "generateText", 0, ai__telemetry__functionId="stock"),
     ):
         trace.send(each).wait(8)
-    assert [data.get("attempts") for data in trace.data("llm.responded")] == [2, None]
+    assert [data.get("attempts") for data in trace.data("llm.responded")] == [2, 1]
     assert not trace.data("llm.failed")
     assert [(d["tool_name"], d["call_id"]) for d in trace.data("tool.failed")] == [("nope", "c1")]
     assert trace.data("run.completed") == [{"name": "stock"}]
@@ -262,3 +262,19 @@ def test_every_convention_gives_the_same_messages_whole_and_only_on_request(mode
     assert trace.data("llm.responded")[0]["response"] == [message("assistant", text("Wait"), CALL)]
     log = json.dumps(run_of(model, AGENT).events)
     assert not any(word in log for word in ("raining", "brief", "Wait", "Oslo"))
+
+
+def test_an_ai_sdk_stream_fails_with_its_last_model_call_which_ends_before_its_tools():
+    asked = json.dumps([{"toolCallId": "c1", "toolName": "weather", "input": "{}"}])
+    streamed = span(
+        2, 1, None, 1, 6, ai__operationId="ai.streamText.doStream", ai__response__toolCalls=asked
+    )
+    failed = raising(vercel(4, "streamText.doStream", 7), "AI_APICallError", "outage")
+    trace = run_of(
+        vercel(3, "toolCall", 3, ai__toolCall__id="c1"),
+        streamed,
+        failed,
+        vercel(1, "streamText", 0),
+    )
+    assert types(trace.events)[2:5] == ["llm.requested", "llm.responded", "tool.requested"]
+    assert trace.data("run.failed")[0]["error_message"] == "outage"

@@ -1,10 +1,11 @@
 """A model call's prompt and answer, wherever a span has them, as messages."""
 
 from collections.abc import Iterator
+from itertools import filterfalse
 from typing import Any
 
 from runlens_stream.events.messages import Message, as_messages
-from runlens_stream.events.parts import parse_if_json
+from runlens_stream.events.parts import Part, parse_if_json
 from runlens_stream.integrations.conventions.attributes import (
     Attributes,
     SpanData,
@@ -23,6 +24,8 @@ _MESSAGE_EVENTS = {
 def read_prompt(span: SpanData) -> list[Message]:
     attributes = _with_details(span)
     messages = next(filter(None, _prompts(span, attributes)), [])
+    if span.is_vercels:
+        messages = _without_approvals(messages)
     instructions = as_messages(
         parse_if_json(attributes.get("gen_ai.system_instructions")), "system"
     )
@@ -78,6 +81,16 @@ def _with_details(span: SpanData) -> Attributes:
     if not details:
         return attributes
     return {key: value for fields in (*details, attributes) for key, value in fields.items()}
+
+
+def _without_approvals(messages: list[Message]) -> list[Message]:
+    """The AI SDK keeps them in its history, but does not send them to the model."""
+    sent = ({**each, "parts": list(filterfalse(_is_approval, each["parts"]))} for each in messages)
+    return [message for message in sent if message["parts"]]
+
+
+def _is_approval(part: Part) -> bool:
+    return part["type"] == "other" and str(part.get("name")).startswith("tool_approval_")
 
 
 def _vercel_answer(attributes: Attributes) -> Message | None:

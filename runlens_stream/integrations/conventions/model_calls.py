@@ -102,8 +102,16 @@ def _attempts(span: SpanData) -> int | None:
         return attempt
     if resent := count(span.attributes, "http.request.resend_count"):
         return resent + 1
-    gave_up = _GAVE_UP.match(span.error or "")
-    return int(gave_up[1]) if gave_up else None
+    if gave_up := _GAVE_UP.match(span.error or ""):
+        return int(gave_up[1])
+    return 1 if _is_one_try(span) else None
+
+
+def _is_one_try(span: SpanData) -> bool:
+    """AI SDK 5 and 6 give each try a span. Version 7 can write their form too, but does not."""
+    sender = text(span.attributes, "ai.request.headers.user-agent") or ""
+    is_later = sender.startswith("ai/7.") or bool(span.last_event("ai.stream.finish"))
+    return "ai.operationId" in span.attributes and not is_later
 
 
 def _output_tools(parameters: str) -> tuple[str, ...]:

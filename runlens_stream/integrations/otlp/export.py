@@ -95,12 +95,13 @@ class Exporter:
                 break
         if reply.status_code == 413:
             raise BatchRefusedError
-        self._is_turned_down = reply.status_code in _WRONG_SETTINGS
         answer = f"the collector answered HTTP {reply.status_code}"
         if reply.is_success:
             self._urls = [url]
+            self._is_turned_down = False
             self._report_rejected(_rejected(reply))
-        elif self._is_turned_down:
+        elif reply.status_code in _WRONG_SETTINGS:
+            self._is_turned_down = True
             self._errors.record(NAME, f"{answer}: check the endpoint and its headers, and restart")
         else:
             self._errors.record(NAME, f"{answer}, so {len(spans)} spans are dropped")

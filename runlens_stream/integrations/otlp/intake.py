@@ -20,7 +20,6 @@ from runlens_stream.errors import RunLensError, StorageError, StoreUnavailableEr
 from runlens_stream.events.codec import Draft
 from runlens_stream.events.sanitize import Sanitizer
 from runlens_stream.integrations.otlp.decoding import Received, Refusal
-from runlens_stream.integrations.otlp.doubles import Answers
 from runlens_stream.integrations.otlp.nodes import Node, read_node, sanitize
 from runlens_stream.integrations.otlp.state import (
     Header,
@@ -30,8 +29,9 @@ from runlens_stream.integrations.otlp.state import (
     load_header,
     load_nodes,
 )
-from runlens_stream.integrations.otlp.traces import Assembly
+from runlens_stream.integrations.otlp.traces import Assembly, Recent
 from runlens_stream.integrations.steps import ContentPolicy
+from runlens_stream.integrations.timeline import Event
 from runlens_stream.jobs.leadership import lead
 from runlens_stream.stores.base import StateChange
 
@@ -43,7 +43,8 @@ _SEGMENTS = f"{NAME}/spans"
 _DEADLINES = f"{NAME}/due"
 _OUTBOX_FORMAT = 1
 _PAGE = 64
-_POLL_SECONDS = 0.5  # for deadlines, and for what other servers took in
+_POLL_SECONDS = 0.5  # for what other servers took in
+_ROUNDING = 0.001  # of the time in a deadline's key
 # A sender of a few traces finds its runs published on return; a bulk sender is not held up.
 _FEW_TRACES = 8
 _PUBLISH_WAIT_SECONDS = 2
@@ -96,7 +97,7 @@ class Intake:
     def _forget(self) -> None:
         """What is in memory may be ahead of the store, or fall behind another leader."""
         self._traces = LruCache[str, Trace](_CACHED_SPANS)
-        self._answers = Answers()
+        self._recent = Recent()
 
     async def _take_out(self) -> None:
         await self._publish(await self._state.items(_OUTBOX))
@@ -109,10 +110,11 @@ class Intake:
                 after = entries[-1][0]
             for waiter in waiters:
                 settle(waiter, None)
-            if due := await self._due_traces():
+            due, seconds = await self._due_traces()
+            if due:
                 await self._advance([], due)
-                continue
-            await wait_until(self._news, _POLL_SECONDS)
+            else:
+                await wait_until(self._news, min(seconds, _POLL_SECONDS))
 
     async def _next_entries(self, after: str | None) -> list[tuple[str, str]]:
         """A page that splits no trace, or a root could be seen before its waiting children."""
@@ -124,10 +126,15 @@ class Intake:
             entries = entries + more
         return entries
 
-    async def _due_traces(self) -> list[str]:
-        now = _deadline_key(time.time(), "")
+    async def _due_traces(self) -> tuple[list[str], float]:
+        """Those that are due, and the seconds until the first is."""
         deadlines = await self._state.items(_DEADLINES, limit=_PAGE)
-        return [trace_id for key, trace_id in deadlines if key < now]
+        now = time.time()
+        waits = {
+            trace_id: float(key.partition("/")[0]) + _ROUNDING - now for key, trace_id in deadlines
+        }
+        due = [trace_id for trace_id, wait in waits.items() if wait <= 0]
+        return due, min(waits.values(), default=_POLL_SECONDS)
 
     async def _advance(self, entries: list[tuple[str, str]], due: Iterable[str]) -> None:
         arrived: dict[str, list[str]] = {trace_id: [] for trace_id in due}
@@ -161,14 +168,20 @@ class Intake:
         """What to store, and the scopes of spans that could not be read."""
         changes: list[StateChange] = []
         unread: set[str] = set()
+        events: dict[str, list[Event]] = {}  # a resumed run has several traces
         now = time.time()
         for (trace_id, entries), trace in zip(arrived.items(), traces, strict=True):
             header = trace.header
             changes.append((_DEADLINES, _deadline_key(header.due, trace_id), None))
-            assembly = Assembly(trace_id, trace, self._answers, now)
+            assembly = Assembly(trace_id, trace, self._recent, now)
             assembly.advance(node for entry in entries for node in load_nodes(entry))
             unread |= assembly.unread_scopes
-            changes += _changes(trace_id, header, assembly, now)
+            changes += _changes(trace_id, header, assembly.settled, now)
+            for run_id, more in assembly.events.items():
+                events.setdefault(run_id, []).extend(more)
+        for run_id, new in events.items():
+            pending = to_json({"format": _OUTBOX_FORMAT, "events": new}).decode()
+            changes.append((_OUTBOX, run_id, pending))
         return changes, unread
 
     def _report_unread(self, scopes: set[str]) -> None:
@@ -234,17 +247,15 @@ def _pack(
 
 
 def _changes(
-    trace_id: str, header: Header, assembly: Assembly, now: float
+    trace_id: str, header: Header, settled: list[Node], now: float
 ) -> Iterator[StateChange]:
-    for run_id, events in assembly.events.items():
-        yield _OUTBOX, run_id, to_json({"format": _OUTBOX_FORMAT, "events": events}).decode()
     if header.due <= now:  # it has been remembered for long enough
         yield _TRACES, trace_id, None
         for number in range(header.segments):
             yield _SEGMENTS, _segment_key(trace_id, number), None
         return
-    if assembly.settled:
-        yield _SEGMENTS, _segment_key(trace_id, header.segments), dump_nodes(assembly.settled)
+    if settled:
+        yield _SEGMENTS, _segment_key(trace_id, header.segments), dump_nodes(settled)
         header.segments += 1
     yield _TRACES, trace_id, dump_header(header)
     yield _DEADLINES, _deadline_key(header.due, trace_id), trace_id

@@ -11,6 +11,7 @@ from runlens_stream.integrations.timeline import Event, Timeline
 
 SOURCE = "otlp"
 
+_INSTANT = 1e-6
 _LABELS = ("session_id", "user_id", "tags", "metadata")
 _TRIPWIRE = "Guardrail tripwire triggered"  # OpenAI Agents says so only on the span above
 
@@ -87,7 +88,12 @@ class Teller:
             if not parts:
                 break
             node = max(parts, key=end_of)
-        return node.step.failure
+        if node.step.failure or node.step.kind != "agent":
+            return node.step.failure
+        # The AI SDK goes no further after a failed model call, but a stream's span may not say so.
+        inside = self._tree.inside(node, through=("other",))
+        tries = [inner for inner in inside if inner.is_attempt and not inner.step.operation]
+        return max(tries, key=end_of).step.failure if tries else None
 
     def _refused_calls(self, model_call: Node, anchor: str | None) -> list[Event]:
         events = []
@@ -102,13 +108,17 @@ class Teller:
 
     def _moments(self, shown: list[Node]) -> Iterator[tuple[float, bool, int, Node]]:
         starts: dict[str | None, float] = {}
+        tools = {node.step.call_id: node.step for node in shown if node.step.kind == "tool"}
         for node in shown:
             # A child never opens before its parent, whatever the clocks say.
             start = max(node.step.started, starts.get(self._anchor(node), 0))
             starts[node.step.id] = start
             depth = self._tree.line(node).depth
             yield start, False, depth, node
-            yield max(start, end_of(node)), True, -depth, node
+            # A tool can start while the answer that asks for it still streams. That comes first.
+            asked = (tools[call_id] for _, call_id in node.step.offers if call_id in tools)
+            just_before = (tool.started - _INSTANT for tool in asked if tool.started > start)
+            yield max(start, min([end_of(node), *just_before])), True, -depth, node
 
     def _anchor(self, node: Node) -> str | None:
         holder = shown_holder(self._tree, node)

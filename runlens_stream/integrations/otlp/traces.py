@@ -12,9 +12,11 @@ Spans come as they end, so children first, and a run's outermost span comes last
 
 import re
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 
 from runlens_stream.integrations.otlp.doubles import Answers, end_of, has_failed
 from runlens_stream.integrations.otlp.nodes import Node
+from runlens_stream.integrations.otlp.pauses import Pause, Pauses
 from runlens_stream.integrations.otlp.state import REMEMBER_SECONDS, Run, Trace, own_run_id
 from runlens_stream.integrations.otlp.telling import Teller
 from runlens_stream.integrations.otlp.tree import Line
@@ -34,10 +36,18 @@ def came_by_otlp(run_id: str) -> bool:
     return _RUN_ID.fullmatch(run_id) is not None
 
 
+@dataclass
+class Recent:
+    """What the leader remembers across traces."""
+
+    answers: Answers = field(default_factory=Answers)
+    pauses: Pauses = field(default_factory=Pauses)
+
+
 class Assembly:
     """One step forward for one trace, which it changes."""
 
-    def __init__(self, trace_id: str, trace: Trace, answers: Answers, now: float) -> None:
+    def __init__(self, trace_id: str, trace: Trace, recent: Recent, now: float) -> None:
         self.events: dict[str, list[Event]] = {}  # by run
         self.settled: list[Node] = []  # for a new segment
         self.unread_scopes: set[str] = set()
@@ -45,7 +55,8 @@ class Assembly:
         self._trace = trace
         self._header = trace.header
         self._tree = trace.tree
-        self._answers = answers
+        self._answers = recent.answers
+        self._pauses = recent.pauses
         self._now = now
         self._is_new = not trace.tree.nodes
         self._runs_with_more: set[str] = set()
@@ -134,8 +145,10 @@ class Assembly:
         node = self._tree.nodes.get(key)
         if node is None or node.run_id is None:
             return None
-        self._header.runs.append(run := Run(node.run_id, turn=key))
-        return run
+        runs = self._header.runs
+        if not any(run.id == node.run_id for run in runs):
+            runs.append(Run(node.run_id, turn=key))
+        return next(run for run in runs if run.id == node.run_id)
 
     def _choose_run(self, nodes: list[Node]) -> Run | None:
         """For spans that nothing joins to a run so far. None while they are to wait."""
@@ -157,7 +170,11 @@ class Assembly:
 
     def _new_run(self, line: Line, nodes: list[Node]) -> Run:
         run = Run(self._own_run, first_ended=min(map(end_of, nodes)))
-        if top := _top_of([line]):
+        if pause := self._pauses.take(nodes):
+            run.id = pause.run_id
+            self._trace.timelines[run.id] = pause.timeline
+            self._header.runs = [other for other in self._header.runs if other.id != run.id]
+        elif top := _top_of([line]):
             run.id += f"-{top.step.id}"
         elif self._header.has_own_run:
             run.id += f"-{nodes[0].step.id}"
@@ -179,7 +196,7 @@ class Assembly:
         top = _top_of(lines)
         events = []
         if not run.turn:
-            run.turn = top.step.id if top else "turn-1"
+            run.turn = top.step.id if top else f"turn-{nodes[0].step.id}"
             run.is_open = True
             events = teller.start(top, nodes)
         elif not run.is_open and top and top.run_id is None:  # more was above it after all
@@ -207,7 +224,12 @@ class Assembly:
     def _finish(self, run: Run, lines: list[Line], teller: Teller) -> list[Event]:
         """It ends as its last outermost agent does or, if it has none, as its topmost span."""
         tops = [line.top for line in lines if line.top]
-        events = teller.finish(max(tops or [line.summit for line in lines], key=end_of))
+        last = max(tops or [line.summit for line in lines], key=end_of)
+        events = teller.finish(last)
+        timeline = self._trace.timelines[run.id]
+        if timeline.is_paused:
+            pause = Pause(run.id, timeline, end_of(last), last.step.session_id)
+            self._pauses.note(pause, last.step.conversation_id, events)
         run.is_open = False
         for line in lines:
             if node := self._tree.nodes.get(line.key):  # by which late spans find the run
