@@ -16,7 +16,9 @@ def parse_arguments():
     parser.add_argument("-s", "--scenario", action="append", choices=SCENARIOS)
     parser.add_argument("-m", "--mode", action="append", choices=MODES)
     parser.add_argument("-e", "--events", action="store_true", help="print what was recorded")
-    parser.add_argument("--patience", type=float, default=2, help="seconds to wait for a run's end")
+    parser.add_argument(
+        "--patience", type=float, default=10, help="seconds to wait for a run's end"
+    )
     parser.add_argument("--frameworks", action="store_true", help="those with an environment")
     parser.add_argument("--table", action="store_true", help="all, and rewrite the docs' table")
     arguments = parser.parse_args()

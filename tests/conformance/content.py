@@ -20,11 +20,11 @@ def compare_without_content(play, run):
         yield "live_text", "0 deltas", f"{len(deltas)} deltas"
     elif play.case.scenario.has_content:
         writing = {event.parent_event_id for event in deltas}
-        expected = f"{len(_streamed_texts(play))} calls with progress"
+        expected = f"{sum(one.streamed for one in play.case.script.served)} calls with progress"
         yield "live_text", expected, f"{len(writing)} calls with progress"
 
 
-def compare_content(play, run):
+def compare_content(play, run, is_own_message):
     written = []
     for call in calls_of(run, "llm"):
         texts = {"reasoning": "", "text": ""}
@@ -39,7 +39,8 @@ def compare_content(play, run):
     yield "live_text", _streamed_texts(play), written
 
     expected = _in_call_order(list(_true_messages(play.case.script.served)))
-    recorded = _in_call_order([_brief(message) for message in run.conversation])
+    messages = [_brief(message) for message in run.conversation]
+    recorded = _in_call_order([message for message in messages if not is_own_message(*message)])
     roles = [role for role, _ in recorded]
     if roles != [role for role, _ in expected]:
         yield "conversation", expected, recorded

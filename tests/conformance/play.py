@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import dataclasses
+import gc
 import threading
 import time
 import traceback
@@ -98,9 +99,15 @@ async def _call_async(agent, one):
     answer = None if task.cancelled() else task.result()
     if "cancelled" in one.case.scenario.statuses:
         # The loop lives on, as a server's would, so that what was dropped can come to its end.
-        await eventually(lambda: all(it.has_client_left for it in served if it.turn.stall))
-        await eventually(lambda: len(asyncio.all_tasks()) == 1)
+        await eventually(lambda: _has_wound_down(served))
     return answer
+
+
+def _has_wound_down(served):
+    if all(one.is_over for one in served):
+        return len(asyncio.all_tasks()) == 1
+    gc.collect()  # a generator that was dropped in a cycle keeps its connection until then
+    return False
 
 
 async def _await_answer(agent, one):

@@ -150,12 +150,13 @@ class Worker:
         comparisons = [comparison for one in plays for comparison in judge.check_play(one)]
         comparisons.append(("runs", len(plays), len(runs)))
         own_tools = getattr(self.stack, "OWN_TOOLS", ())
+        is_own_message = getattr(self.stack, "is_own_message", lambda role, parts: False)
         # A later user's tokens cost more, and a run that split off has fewer.
         runs = sorted(runs, key=lambda run: run.metrics["token_usage"]["input_tokens"] or 0)
         for one, run in zip(reversed(plays), reversed(runs), strict=False):
             comparisons += judge.compare(one, run, own_tools)
             if self.captures_content:
-                comparisons += content.compare_content(one, run)
+                comparisons += content.compare_content(one, run, is_own_message)
             else:
                 comparisons += content.compare_without_content(one, run)
 

@@ -51,7 +51,7 @@ class Served:
     turn: Turn
     call_ids: list[str]  # of the turn's tool calls
     surcharge: int = 0
-    has_client_left: bool = False  # a reply that hangs or stalls
+    is_over: bool = False  # all is sent, or the client has left
     usage: dict = field(default_factory=dict)  # only what was sent, in the names of our events
 
     @property

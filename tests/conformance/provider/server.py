@@ -94,18 +94,24 @@ class _Handler(BaseHTTPRequestHandler):
             model=request["model"],
             streamed=bool(request.get("stream")),
         )
+        try:
+            self._reply(served, wire, request)
+        finally:
+            served.is_over = True
+
+    def _reply(self, served, wire, request):
         turn = served.turn
         if turn.hang:
-            self._wait_until_client_leaves(served)
+            self._wait_until_client_leaves()
         elif turn.status != 200:
             self._send_json(turn.status, wire.error(turn.status))
         elif served.streamed:
-            self._send_stream(wire.stream(served, request), served)
+            self._send_stream(wire.stream(served, request), turn)
         elif turn.cut:
             self._send_head(200, {"Content-Type": "application/json", "Content-Length": 100})
             self.wfile.write(b'{"id": ')
             self.close_connection = True
-        elif api == "embeddings":
+        elif served.api == "embeddings":
             self._send_json(200, chat.embeddings(served, request))
         else:
             self._send_json(200, wire.whole(served, request))
@@ -127,8 +133,7 @@ class _Handler(BaseHTTPRequestHandler):
         self._send_head(status, headers)
         self.wfile.write(body)
 
-    def _send_stream(self, events, served):
-        turn = served.turn
+    def _send_stream(self, events, turn):
         self._send_head(200, {"Content-Type": "text/event-stream", "Transfer-Encoding": "chunked"})
         for event in events:
             if event is not UNFINISHED:
@@ -138,20 +143,19 @@ class _Handler(BaseHTTPRequestHandler):
                 self.close_connection = True
                 return
             elif turn.stall:
-                self._wait_until_client_leaves(served)
+                self._wait_until_client_leaves()
                 return
         self._send_chunk(b"")
 
     def _send_chunk(self, content):
         self.wfile.write(b"%x\r\n%s\r\n" % (len(content), content))
 
-    def _wait_until_client_leaves(self, served):
+    def _wait_until_client_leaves(self):
         self.close_connection = True
         poller = select.poll()
         poller.register(self.connection, select.POLLIN)
         while not self.server.is_stopping and not poller.poll(100):
             pass
-        served.has_client_left = True
 
 
 def _frame(event):

@@ -16,6 +16,7 @@ a claim fails when it is never needed. Rarely, a stack also has:
     adapt(turns)          returns the turns in the form that its agent needs of a model
     READS_TO_THE_END      modes in which it finishes a model call although its reader has left
     OWN_TOOLS             names of the framework's own tools, which need not be recorded
+    is_own_message(role, parts)       whether the framework added it to the conversation
     connect(root, capture_content)    a context manager to take the place of `watch()`
 
 A stack with `<name>.txt` (pinned requirements) or `<name>.package.json` beside it gets an
