@@ -8,7 +8,10 @@ from pathlib import Path
 from bench.report import header
 from bench.servers import LOAD_CORE
 
-MODULES = ("fanout", "streams", "storage", "explaining", "alerts", "agents", "page", "postgres")
+MODULES = (
+    *("fanout", "streams", "storage", "explaining", "alerts"),
+    *("agents", "live_text", "page", "postgres"),
+)
 
 
 def main(names):
