@@ -25,8 +25,7 @@ from runlens_stream.errors import RunLensError, StorageError, StoreUnavailableEr
 from runlens_stream.events.codec import Draft, draft_event
 from runlens_stream.events.model import ObservabilityEvent
 from runlens_stream.explain.failures import PROCESS_GONE
-from runlens_stream.explain.summary import WAITING
-from runlens_stream.stores.base import EventStore, RunInfo
+from runlens_stream.stores.base import EventStore
 from runlens_stream.stores.local.layout import add_label
 from runlens_stream.stores.local.spool import (
     SPOOL_FOLDER,
@@ -231,7 +230,7 @@ class Salvager:
     async def _fail(self, spool: Found, claim: Entry) -> None:
         await self.gather(claim.run_id, spool.name)
         run = await self._store.run(claim.run_id)
-        if run is None or run.finished or _waits_for_a_person(run):
+        if run is None or run.finished or run.summary.outcome == "waiting":
             return
         data = {"error_code": PROCESS_GONE, "error_message": "the agent's process is gone"}
         if name := _SIGNAL_NAMES.get(spool.signal):
@@ -255,8 +254,3 @@ def _survey_if_writable(folder: Path) -> dict[str, bool]:
 def _events(entries: Iterable[Entry], is_dead: bool) -> list[Entry]:
     kinds = (Kind.EVENT, Kind.ENDING, Kind.TALLY) if is_dead else (Kind.EVENT, Kind.ENDING)
     return [entry for entry in entries if entry.kind in kinds]
-
-
-def _waits_for_a_person(run: RunInfo) -> bool:
-    summary = run.summary
-    return summary.last_event_type == "run.state_changed" and summary.last_event_subject == WAITING

@@ -12,7 +12,6 @@ from runlens_stream.events.catalog import DELTA, PIECES, RUN_ENDINGS
 from runlens_stream.events.messages import question_of
 from runlens_stream.events.model import ObservabilityEvent
 from runlens_stream.explain.outcomes import UNFINISHED, Outcome, outcome_after
-from runlens_stream.explain.outcomes import WAITING as WAITING
 from runlens_stream.explain.totals import Totals
 from runlens_stream.explain.usage import is_embedding
 

@@ -7,9 +7,10 @@ import re
 import pytest
 
 from runlens_stream import EventBus, EventConflictError, LocalEventStore
+from runlens_stream.stores.local.maintenance import Maintenance
 from tests.events.test_secrets import made_up
 from tests.support import clients
-from tests.support.logs import append, line
+from tests.support.logs import append, line, stored
 from tests.support.servers import serving
 from tests.support.waiting import soon
 
@@ -163,3 +164,12 @@ async def test_another_writers_key_across_blocks_restarts_and_rereads(root):
     state = b"".join(path.read_bytes() for path in (root / ".runlens").iterdir() if path.is_file())
     assert b'"blocks"' in state  # the scan was saved
     assert not any(row[:7] in json.dumps(pages) + repr(state) for row in BODY)
+
+
+async def test_a_repair_keeps_hidden_what_was_cut_across_lines(root):
+    chunks, expected = ANSWERS["key"]
+    async with EventBus(LocalEventStore(root)) as bus:
+        await bus.publish("run", "run.started")
+    append(root, written(chunks, 2) + b"damage\n" + line(8, "run.completed"))
+    assert Maintenance(root, 1 << 20).repair("run").dropped == 1
+    assert "".join(event["data"].get("text", "") for event in stored(root)) == expected

@@ -79,6 +79,7 @@ def test_any_jumble_of_telling_pieces(text, length):
         "INSERT INTO u (name, password) VALUES " + "('me', 'two words'),\n" * 80 + "('a', 'b');",
         f"password=hunter2 {PROSE * 12} echo \\033[0m done",
         f"{CHINESE * 40}见配置/.env，{CHINESE}密钥是sk-{KEYS[0]}{CHINESE}",
+        "~ada的文件/a.txt .env.本地.1",
         f"see /shop/cart sk-{KEYS[0] * 3} for the route",
     ],
     ids=lambda text: text[:16],

@@ -8,6 +8,7 @@ import pytest
 
 import runlens_stream
 from runlens_stream.integrations.recording.live_text import LiveText
+from runlens_stream.integrations.recording.recorder import recorder_for
 from tests.events.test_secrets import made_up
 from tests.support import clients
 from tests.support.logs import stored
@@ -131,3 +132,26 @@ async def test_a_cut_secret_reaches_no_file_and_no_subscriber(root, bus, url):
     assert "lies" in sent
     for part in (KEY[:4], KEY[20:26], "sk-", "/ada"):
         assert part not in sent + repr(files) + repr(events)
+
+
+async def test_a_long_answer_and_its_deltas_arrive_whole_where_they_are_forwarded(
+    tmp_path, url, api
+):
+    answer = f"Use GET /shop/cart with password={KEY} now.\n" + "A line of the answer.\n" * 11_000
+    expected = answer.replace(KEY, "[REDACTED]")
+    root = tmp_path / "agent"
+    async with runlens_stream.record("run", root=root, url=url) as run:
+        with run.llm("m", prompt=answer) as call:
+            call.text(answer[:8])
+            call.text(answer[8:])
+    await asyncio.to_thread(recorder_for(root, url).close)
+
+    async def forwarded():
+        events = (await api.get("/api/runs/run/events")).json().get("events", [])
+        return len(events) == len(stored(root)) and events
+
+    events = await eventually(forwarded)
+    assert events == stored(root)
+    assert text_of(e["data"] for e in events if e["event_type"] == "llm.delta") == expected
+    for event, key in ((events[2], "prompt"), (events[-2], "response")):
+        assert event["data"][key][0]["parts"][0]["content"] == expected

@@ -13,7 +13,7 @@ from datetime import UTC, datetime
 import httpx2
 from websockets import WebSocketException
 
-from tests.soak.checker import SECRET, Seen, mark
+from tests.soak.checker import SECRET, SECRET_END, Seen, mark
 from tests.support import clients
 from tests.support.logs import FAILURE, append, event, log_path
 from tests.support.servers import environment
@@ -28,8 +28,15 @@ def content(chance):
     return chance.choice(("note", "note", "rare")), {"text": text, "api_key": SECRET}
 
 
+def cut_answer(chance):
+    """The fields of an answer's deltas, with a cut just before the secret and one inside it."""
+    call = f"call{chance.getrandbits(64):x}"
+    inside = chance.randrange(1, len(SECRET) - len(SECRET_END))
+    for text in ("I use pass", "word=", SECRET[:inside], f"{SECRET[inside:]} for", " that."):
+        yield {"event_type": "llm.delta", "data": {"text": text}, "parent_event_id": call}
+
+
 async def publish(apis, chance, run_id, count, acknowledged):
-    """Sends the same batch again, to any server, until one acknowledges it."""
     batch = [
         dict(
             zip(("event_type", "data"), content(chance), strict=True),
@@ -37,13 +44,24 @@ async def publish(apis, chance, run_id, count, acknowledged):
         )
         for _ in range(count)
     ]
+    await _send(apis, chance, run_id, batch, acknowledged)
+
+
+async def publish_an_answer(apis, chance, run_id, acknowledged):
+    for fields in cut_answer(chance):
+        batch = [fields | {"event_id": f"p{chance.getrandbits(80):x}"}]
+        await _send(apis, chance, run_id, batch, acknowledged)
+
+
+async def _send(apis, chance, run_id, batch, acknowledged):
+    """Sends the same batch again, to any server, until one acknowledges it."""
     while True:
         with contextlib.suppress(httpx2.TransportError):
             reply = await chance.choice(apis).post(f"/api/runs/{run_id}/events", json=batch)
             if reply.status_code == 201:
                 receipts = reply.json()["events"]
                 span = receipts[-1]["sequence"] - receipts[0]["sequence"] + 1
-                assert span == count, "a batch was stored in parts"
+                assert span == len(batch), "a batch was stored in parts"
                 acknowledged[run_id].update(map(mark, receipts))
                 return
             assert reply.status_code == 503, reply.text
@@ -110,12 +128,15 @@ class OutsideWriter:
 
     def _lines(self, chance, count):
         lines = []
-        for _ in range(count):
+        contents = [
+            dict(zip(("event_type", "data"), content(chance), strict=True)) for _ in range(count)
+        ]
+        for given in [*contents, *cut_answer(chance)] if count > 3 else contents:
             identity = {
                 "event_id": f"{self.run_id}-{next(self._ids)}",
                 "timestamp": datetime.now(UTC).isoformat(),
             }
-            fields = event(len(self.logs[-1]) + 1, *content(chance), run_id=self.run_id, **identity)
+            fields = event(len(self.logs[-1]) + 1, run_id=self.run_id, **given, **identity)
             self.logs[-1].append((mark(fields), fields["event_type"]))
             lines.append(json.dumps(fields, ensure_ascii=False).encode() + b"\n")
         return b"".join(lines)

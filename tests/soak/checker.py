@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 
 SECRET = "SOAK-SECRET"
+SECRET_END = "-SECRET"  # which is all that is left in one piece where deltas cut it
 
 
 def mark(event):
@@ -23,7 +24,7 @@ class Seen:
         run_id = data["run_id"]
         if kind == "event":
             self.stretches[run_id][-1].append(mark(data))
-            self.leaks += SECRET in str(data["data"])
+            self.leaks += SECRET_END in str(data["data"])
         elif kind == "stream.reset":
             self.stretches[run_id].append([])
         elif kind == "stream.problem":

@@ -120,9 +120,10 @@ class Soak:
             if self._outside and chance.random() < 0.2:
                 await chance.choice(self._outside).write(chance, count)
             else:
-                await actors.publish(
-                    self._apis, chance, chance.choice(_OUR_RUNS), count, self._acknowledged
-                )
+                run_id = chance.choice(_OUR_RUNS)
+                await actors.publish(self._apis, chance, run_id, count, self._acknowledged)
+                if chance.random() < 0.2:
+                    await actors.publish_an_answer(self._apis, chance, run_id, self._acknowledged)
 
     async def _break_things(self, library_writer):
         chance, victim = self._chance, self._servers[0]
@@ -240,7 +241,7 @@ class Soak:
         wrong = [
             f"a secret is in {path.name}"
             for path in ours
-            if checker.SECRET.encode() in path.read_bytes()
+            if checker.SECRET_END.encode() in path.read_bytes()
         ]
         return wrong + [
             f"a server logged:\n{s.log}"

@@ -76,8 +76,8 @@ class IncrementalSanitizer:
         length = _LONGEST_PIECE
         while start < len(text):
             piece = text[start : start + length]
-            if start + length < len(text):
-                piece = piece[: end_of_words(piece)] or piece
+            if start + length < len(text) and (words := end_of_words(piece)) > length // 2:
+                piece = piece[:words]
             if pieces or len(piece) < len(text) or not self._stays(piece):
                 piece = self._lasting_start(piece, before)
                 before = (before + piece)[-_ALWAYS_EXAMINED:]

@@ -55,9 +55,13 @@ def _lines(text: str) -> Iterator[tuple[re.Match[str], Table | None, bool]]:
 
 
 def _table_under(line: re.Match[str]) -> Table | None:
-    separator = next((mark for mark in "|,\t" if mark in line[0]), "|")
+    for separator in "|,\t":
+        if separator in line[0]:
+            break
+    else:
+        return None
     headings = line[0].split(separator, _MOST_COLUMNS)
-    is_heading = len(headings) > 1 and all(map(_HEADING.fullmatch, headings))
+    is_heading = all(map(_HEADING.fullmatch, headings))
     is_code = separator != "|" and (line[0][0].isspace() or not headings[-1].strip())
     if is_code or not is_heading:
         return None

@@ -19,7 +19,7 @@ from runlens_stream.events.sanitizing.values import is_plain
 _MOST_PATHS = 8  # in a row, of which each waits for the next; with more, the whole line waits
 _UNSPACED = re.compile(f"[{UNSPACED}]")
 _WORD_BACKWARDS = re.compile(rf"[^\s{UNSPACED}]*+")
-_SIGN = re.compile(r"""[/\\:="'`\x1b]""")
+_SIGN = re.compile(r"""[/\\:="'`\x1b]|~[a-z]|\.env""")
 _END_OF_CLAUSE = "，。；：）"
 # These go on past the end of a clause, up to a space.
 _OPEN_URL = re.compile(r"://[^/:]*+(?:\Z|:(?!\d+[/?#]))|[?&][\w;-]{1,32}+=")

@@ -11,7 +11,6 @@ we wrote is covered as it stands, and a path into the run's folder as if it led 
 
 import re
 from collections.abc import Callable, Iterable
-from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, TypeGuard
 
@@ -29,11 +28,14 @@ BLANK = b" \t\r\n\xef\xbb\xbf"  # with the bytes of a BOM
 REPEATED_ID = "its event_id was already used in this run"
 PROBLEM_BYTES = b"problem"  # what a problem adds to the checksum
 
+_ESCAPABLE = re.compile(r"[^\w .-]", re.ASCII)
+
 
 class LogIdentity(NamedTuple):
     run_id: str
     folder: str
     max_line_bytes: int
+    is_known_ours: bool = False  # which spares looking for the marker
 
     @property
     def rules(self) -> str:
@@ -101,6 +103,7 @@ class LineChecker:
         self._deltas = deltas
         self.rewrites = {rewrite.line: rewrite for rewrite in rewrites}
         self._log = log
+        self._has_marker: bool | None = None
         self._is_new = is_new
         (self._sequence, self._problem_line, checksum), self._line = start[:2]
         self._checksum = checksum or 0
@@ -161,14 +164,17 @@ class LineChecker:
             raise InvalidEventError("run_id is not the id of this run", field="run_id")
         return decoded
 
-    @cached_property
+    @property
     def _is_ours(self) -> bool:
-        return is_ours(Path(self._log.folder))
+        # Not a cached_property: on Python 3.11, all threads would wait for each other's `stat`.
+        if self._has_marker is None:
+            self._has_marker = self._log.is_known_ours or is_ours(Path(self._log.folder))
+        return self._has_marker
 
-    @cached_property
+    @property
     def _sign_of_folder(self) -> bytes:
         """In every line that names the run's folder, however its JSON is escaped."""
-        unescaped = re.split(r"[^\w .-]", self._log.run_id, flags=re.ASCII)[0]
+        unescaped = _ESCAPABLE.split(self._log.run_id)[0]
         return b"/" + unescaped.encode()
 
     def _covered_bytes(self, piece: bytes, encoded: bytes) -> bytes:

@@ -25,7 +25,14 @@ from runlens_stream.stores.base import Change, Page, RunInfo
 from runlens_stream.stores.local.batches import unfinished_batch_bytes
 from runlens_stream.stores.local.copies import Copies
 from runlens_stream.stores.local.ids import EventIds
-from runlens_stream.stores.local.layout import LEGACY_TRACES, LOG, Signature, locate, stays_inside
+from runlens_stream.stores.local.layout import (
+    LEGACY_TRACES,
+    LOG,
+    Signature,
+    is_ours,
+    locate,
+    stays_inside,
+)
 from runlens_stream.stores.local.lines import PROBLEM_BYTES, LogIdentity, RewrittenError
 from runlens_stream.stores.local.scan import Block, Scan
 from runlens_stream.stores.local.segments import Archives, LogBytes
@@ -208,6 +215,7 @@ class RunLog:
     def _start_over(self) -> None:
         self.scan = Scan(rules=self.identity.rules)
         self._ids = self._deltas = None
+        self.identity = self.identity._replace(is_known_ours=False)
 
     def _is_safe(self, signature: Signature) -> bool:
         return stays_inside(self.identity.folder, signature.name)
@@ -223,7 +231,9 @@ class RunLog:
         was = self.scan.signature
         if was is not None and was.lives_on_in(now) and was.size != now.size:
             # A file that only grew is checked at both ends; reading checks the blocks between.
-            blocks = list({blocks[0], *blocks[-2:]})
+            # Our own writers only append, many times a second, so there the last lines will do.
+            last = [block for block in blocks[-2:] if block.length][-1:]
+            blocks = last if self.identity.is_known_ours else list({blocks[0], *blocks[-2:]})
         if not all(block.is_intact(source) for block in blocks):
             raise RewrittenError
 
@@ -235,6 +245,9 @@ class RunLog:
         end = min(self.end_of_whole_batches(source), self._offset_when(source, signature))
         is_small = end - checked <= _ANNOUNCED_BYTES
         entries: list[Entry] = []
+        is_like_ours = checked and self.scan.blocks[-1].verbatim
+        if is_like_ours and not self.identity.is_known_ours and is_ours(Path(self.identity.folder)):
+            self.identity = self.identity._replace(is_known_ours=True)
         try:
             self._deltas = self._deltas or self.scan.delta_contexts(source, self.identity)
             for found in self.scan.extend(source, end, self.identity, self.ids(), self._deltas):

@@ -14,14 +14,16 @@ from runlens_stream.errors import (
     RunReadOnlyError,
 )
 from runlens_stream.events.codec import draft_event, parse_json
+from runlens_stream.events.deltas import DeltaContexts
 from runlens_stream.events.entries import Problem
 from runlens_stream.events.limits import MIB
-from runlens_stream.events.model import ObservabilityEvent, check_run_id
+from runlens_stream.events.model import check_run_id
+from runlens_stream.events.sanitizing.paths import own_folders
 from runlens_stream.stores.local.batches import remove_batch_note
 from runlens_stream.stores.local.copies import Copies
 from runlens_stream.stores.local.ids import EventIds
 from runlens_stream.stores.local.layout import is_ours, write_marker
-from runlens_stream.stores.local.lines import BLANK, LogIdentity, decode_fields
+from runlens_stream.stores.local.lines import BLANK, Decoded, LogIdentity, decode_fields
 from runlens_stream.stores.local.log import RunLog
 from runlens_stream.stores.local.segments import Archives
 from runlens_stream.stores.local.writer import write_lock
@@ -63,7 +65,8 @@ class Maintenance:
         return self._verdict(self.open(run_id))
 
     def _verdict(self, log: RunLog) -> Verdict:
-        scan, (run_id, folder, _) = log.scan, log.identity
+        scan = log.scan
+        run_id, folder = log.identity[:2]
         problems = [e for e in log.entries() if isinstance(e, Problem)] if scan.problems else []
         with log.open() as source:
             unfinished = source.at(scan.size, self._max_line_bytes).strip(BLANK)
@@ -114,12 +117,16 @@ def _rewrite(
 ) -> tuple[int, int]:
     """Write the valid events, and a note of the repair. Returns how many were kept and dropped."""
     ids = EventIds()
+    deltas = DeltaContexts(own_folders(log.folder, None))  # the new lines will pass for our own
     kept = dropped = 0
     starts_line = True
     for piece in pieces:
         if starts_line and piece.strip(BLANK):
-            event = _valid_event(log, piece)
-            if event and ids.add(event.event_id, 0):
+            decoded = _decode_if_valid(log, piece)
+            if decoded and ids.add(decoded.event.event_id, 0):
+                event = decoded.event
+                if decoded.chunk:
+                    event.data["text"] = deltas.follow(decoded.chunk)
                 kept += 1
                 repaired.write(_line(log, dict(event), kept))
             else:
@@ -133,9 +140,9 @@ def _rewrite(
     return kept, dropped
 
 
-def _valid_event(log: LogIdentity, line: bytes) -> ObservabilityEvent | None:
+def _decode_if_valid(log: LogIdentity, line: bytes) -> Decoded | None:
     try:
-        return decode_fields(parse_json(line), log.run_id, log.folder).event
+        return decode_fields(parse_json(line), log.run_id, log.folder)
     except InvalidEventError:
         return None
 
