@@ -38,6 +38,8 @@ def _hand_over(submit: Callable[..., Any], pool: object, args: Any, kwargs: Any)
     return submit(partial(_work_inside, current_call(), args[0]), *args[1:], **kwargs)
 
 
-def _work_inside(call: LiveCall | None, job: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def _work_inside(
+    call: LiveCall | None, job: Callable[..., Any], /, *args: Any, **kwargs: Any
+) -> Any:
     with inside(call):
         return job(*args, **kwargs)
