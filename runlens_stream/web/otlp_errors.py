@@ -50,6 +50,8 @@ class _StatusSender:
         fields = from_json(body)
         code = _RPC_CODES.get(start["status"], _UNKNOWN)
         text = fields["error"]["message"]
+        if (limit := fields["error"].get("limit")) and limit not in text:
+            text = f"{text} ({limit})"
         if start["status"] == 404 and self._scope["path"].endswith(_OTHER_SIGNALS):
             text = _ONLY_TRACES
         headers = MutableHeaders(scope=start)

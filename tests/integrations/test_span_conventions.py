@@ -278,3 +278,20 @@ def test_an_ai_sdk_stream_fails_with_its_last_model_call_which_ends_before_its_t
     )
     assert types(trace.events)[2:5] == ["llm.requested", "llm.responded", "tool.requested"]
     assert trace.data("run.failed")[0]["error_message"] == "outage"
+
+
+def test_pydantic_ai_1s_spans_are_known_by_their_names():
+    agent = {"gen_ai.agent.name": "travel"}
+    spans = (
+        named("running tool", span(3, 2, None, 2, 3, gen_ai__tool__name="weather", **agent)),
+        named("running tools", span(2, 1, None, 1, 4, **agent)),
+        named("agent run", span(1, None, None, 0, 5, **agent)),
+    )
+    trace = run_of(*scoped("pydantic-ai", *spans))
+    assert types(trace.events)[2:] == [
+        "tool.requested",
+        "tool.started",
+        "tool.completed",
+        "run.completed",
+    ]
+    assert trace.data("run.created") == [{"name": "travel"}]

@@ -204,7 +204,11 @@ async def post(root):
 async def test_a_costly_request_is_refused_by_name(post, name):
     path, media_type, make = COSTLY[name]
     reply = await post(path, media_type, make())
-    assert (reply.status_code, reply.json()["error"]["limit"]) == (413, "max_request_memory")
+    assert reply.status_code == 413
+    if reply.headers["content-type"] == PROTOBUF:
+        assert b"max_request_memory" in reply.content
+    else:
+        assert reply.json()["error"]["limit"] == "max_request_memory"
 
 
 @pytest.mark.parametrize("name", ORDINARY)

@@ -44,6 +44,7 @@ _KINDS: dict[str, dict[str | None, Kind]] = {
         "ai.toolCall": "tool",
     },
 }
+_PYDANTIC_AI_NAMES: dict[str, Kind] = {"agent run": "agent", "running tool": "tool"}
 _EMBEDDINGS = ("embeddings", "EMBEDDING", "embedding", "ai.embed.doEmbed", "ai.embedMany.doEmbed")
 _NAME_KEYS = {
     "agent": (
@@ -51,6 +52,7 @@ _NAME_KEYS = {
         "gen_ai.agent.name",
         "gen_ai.workflow.name",
         "agent.name",
+        "agent_name",
         "ai.telemetry.functionId",
     ),
     "llm": (
@@ -102,9 +104,15 @@ def _declared_kind(span: SpanData) -> Kind:
     for key, kinds in _KINDS.items():
         if kind := kinds.get(text(span.attributes, key)):
             return kind
+    if span.scope == "pydantic-ai":  # 1.x names no operation, and every span may name the agent
+        return _PYDANTIC_AI_NAMES.get(span.name) or _operation_in_name(span)
     if span.scope.startswith("strands"):  # it sets its attributes after the start
-        return _OPERATIONS.get(span.name.partition(" ")[0], "other")
+        return _operation_in_name(span)
     return "other"
+
+
+def _operation_in_name(span: SpanData) -> Kind:
+    return _OPERATIONS.get(span.name.partition(" ")[0], "other")
 
 
 def _langchain_kind(span: SpanData, declared: Kind) -> Kind:

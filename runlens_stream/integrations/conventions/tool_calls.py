@@ -23,6 +23,7 @@ _CALL_ID = (
 )
 _ARGUMENTS = (
     "gen_ai.tool.call.arguments",
+    "tool_arguments",
     "ai.toolCall.args",
     "gcp.vertex.agent.tool_call_args",
     "input.value",
@@ -30,6 +31,7 @@ _ARGUMENTS = (
 )
 _RESULT = (
     "gen_ai.tool.call.result",
+    "tool_response",
     "ai.toolCall.result",
     "gcp.vertex.agent.tool_response",
     "gen_ai.output.messages",
