@@ -10,7 +10,8 @@ from bench.servers import LOAD_CORE
 
 MODULES = (
     *("fanout", "streams", "storage", "explaining", "alerts"),
-    *("agents", "live_text", "page", "postgres"),
+    *("agents", "live_text", "conversation", "page", "postgres"),
+    "watching",  # last, since it patches this process
 )
 
 

@@ -16,8 +16,9 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from runlens_stream._support.cache import LruCache
+from runlens_stream.events.catalog import DELTA, PIECES
 from runlens_stream.explain.failures import FAILED_CALL_TYPES, is_failure
-from runlens_stream.explain.metrics import DELTA, Fields
+from runlens_stream.explain.metrics import Fields
 from runlens_stream.explain.model_calls import NO_MODEL_CALL, ModelCall
 from runlens_stream.explain.reasons import HIDDEN, reason_of
 from runlens_stream.explain.usage import MODEL_ENDINGS, Usage
@@ -38,7 +39,6 @@ _LISTED_STEPS = 50
 _TEXT_CHARACTERS = 300
 _DETAIL_CHARACTERS = 120
 _DETAIL_KEYS = 4
-_PIECES = (DELTA, "llm.content")  # of a model call's text
 _NO_ROW = -1  # the index of a piece that belongs to no call
 _NESTED_LEVELS = 16  # or a chain of parents would make every path as long as the run
 
@@ -239,7 +239,7 @@ class CallMatcher:
         kind, _, action = event_type.rpartition(".")
         parent = self._by_event.get(event["parent_event_id"])
         call_id = text_of(data, ("call_id",))
-        if event_type in _PIECES:
+        if event_type in PIECES:
             return self._note_piece(event, self._find(kind, parent, call_id, data))
         call = None
         if kind == "permission":

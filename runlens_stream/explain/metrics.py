@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field, SerializerFunctionWrapHandler, model_serializer
 
+from runlens_stream.events.catalog import DELTA
 from runlens_stream.events.model import ObservabilityEvent
 from runlens_stream.explain.model_calls import ModelCall
 from runlens_stream.explain.totals import Totals
@@ -17,7 +18,6 @@ from runlens_stream.explain.usage import MODEL_ENDINGS, NO_USAGE
 Fields = Mapping[str, Any]
 """An event as a plain mapping, which the folds take because it is quick to make."""
 
-DELTA = "llm.delta"
 
 _REASONS = 20  # a provider may use its own words, and a writer any
 
