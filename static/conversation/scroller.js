@@ -84,9 +84,10 @@ export class Scroller {
     this.#itemPx = Math.min(ITEM_PX, TALLEST_PX / total);
     this.#above.style.height = `${range.start * this.#itemPx}px`;
     this.#below.style.height = `${(total - range.end) * this.#itemPx}px`;
-    const elements = [...items.values()];
-    elements.splice(range.end - range.start, 0, this.#below);
-    this.#keepingSelection(() => arrange(this.#column, [this.#above, ...elements, foot]));
+    // The spacer moves past an answer that has ended. Moving the answer would lay it all out anew.
+    this.#below.remove();
+    this.#keepingSelection(() => arrange(this.#column, [this.#above, ...items.values(), foot]));
+    (items.get(total) ?? foot).before(this.#below);
     this.#settle();
   }
 
@@ -151,8 +152,11 @@ export class Scroller {
     const anchor = this.#anchor;
     if (this.isFollowing) {
       element.scrollTop = element.scrollHeight;
-    } else if (anchor?.element.offsetParent && anchor.element.offsetTop !== anchor.top) {
-      element.scrollTop = this.#lastTop + anchor.element.offsetTop - anchor.top;
+    } else {
+      // Also with no shift: a layout halfway through a change may have pulled the position back.
+      const shift = anchor?.element.offsetParent ? anchor.element.offsetTop - anchor.top : 0;
+      const top = this.#lastTop + shift;
+      if (element.scrollTop !== top) element.scrollTop = top;
     }
     this.#lastTop = element.scrollTop;
     const kept = anchor && this.#isInView(anchor.element) && !this.isFollowing;

@@ -65,8 +65,9 @@ export class ToolCard {
       el("span.word", word),
       use?.sequence && callLink(this.#runId, use.sequence, took || "call"),
     );
-    update(this.#error, isFailure(status) && use?.error);
-    this.#outcome.hidden = !result;
+    const error = isFailure(status) && use?.error;
+    update(this.#error, error);
+    this.#outcome.hidden = !result || result.response === error; // a model is often sent the error
     if (result) this.#result.show(asText(result.response));
   }
 }

@@ -5,9 +5,11 @@
 
 import { el } from "./dom.js";
 
-const CHARACTERS_A_FRAME = 8000;
+const CHARACTERS_A_FRAME = 4000;
+const LINE_COST = 20; // what a line adds to layout, in characters
 const BLOCK_CHARACTERS = 2000;
 const LONGEST_LINE = 8000;
+const MOST_BLOCKS = 600; // after which a fence stays text
 const OPENING_FENCE = /^ {0,8}(`{3,}|~{3,})([^`]{0,80})$/;
 const FENCE_START = /^ {0,8}(`{0,2}|~{0,2})$/;
 
@@ -28,11 +30,13 @@ export class Prose {
    * @type {Text | null}
    */
   #node = null;
+  #nodeCost = 0;
   /**
    * The code block that is open.
    * @type {{ fence: string, element: HTMLElement } | null}
    */
   #code = null;
+  #blocks = 0;
   #hasFences;
   #frameId = 0;
 
@@ -55,6 +59,7 @@ export class Prose {
   #clear() {
     this.element.replaceChildren();
     this.#position = 0;
+    this.#blocks = 0;
     this.#isAtLineStart = true;
     this.#node = null;
     this.#code = null;
@@ -62,15 +67,16 @@ export class Prose {
 
   #draw() {
     this.#frameId = 0;
-    const stop = this.#position + CHARACTERS_A_FRAME;
+    let budget = CHARACTERS_A_FRAME;
     while (this.#position < this.#text.length) {
-      if (this.#position >= stop) {
+      if (budget <= 0) {
         this.#frameId = requestAnimationFrame(() => this.#draw());
         return;
       }
       const piece = this.#nextPiece();
       if (!this.#take(piece)) return;
       this.#position += piece.length;
+      budget -= piece.length + LINE_COST;
       this.#isAtLineStart = piece.endsWith("\n");
     }
   }
@@ -110,6 +116,8 @@ export class Prose {
       if (language || !fence.startsWith(this.#code.fence)) return false;
       this.#code = null;
     } else {
+      if (this.#blocks >= MOST_BLOCKS) return false;
+      this.#blocks += 1;
       this.#code = { fence, element: el("pre", { "data-language": language || null }) };
       this.element.append(this.#code.element);
     }
@@ -120,11 +128,13 @@ export class Prose {
   /** @param {string} piece */
   #write(piece) {
     const room = this.#isAtLineStart ? BLOCK_CHARACTERS : LONGEST_LINE;
-    if (!this.#node || this.#node.length >= room) {
+    if (!this.#node || this.#nodeCost >= room) {
       this.#node = new Text();
+      this.#nodeCost = 0;
       const parent = this.#code?.element ?? this.element;
       parent.append(el(this.#code ? "code" : "div", this.#node));
     }
     this.#node.appendData(piece);
+    this.#nodeCost += piece.length + (piece.endsWith("\n") ? LINE_COST : 0);
   }
 }

@@ -1,6 +1,7 @@
 import asyncio
 import re
 
+import pytest
 from playwright.async_api import expect
 
 from tests.browser.steps import button, expect_connection, expect_rows, row
@@ -290,6 +291,31 @@ async def test_each_of_5000_messages_is_within_reach_and_few_are_drawn(page, url
     assert await page.locator(".message").count() < 150
     await feed.press("End")
     await expect(said(page, "Answer 2500.")).to_be_in_viewport()
+
+
+async def test_what_is_in_view_moves_only_as_far_as_it_is_scrolled(page, url, api):
+    await send(api, turns(1, 150))
+    await page.goto(f"{url}/#/runs/run")
+    await expect(said(page, "Answer 150.")).to_be_in_viewport()
+    moves = await page.get_by_role("feed").evaluate("""async (feed) => {
+        const top = (element) => element.getBoundingClientRect().top;
+        const frame = () => new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
+        const settle = async () => {
+            do await frame().then(frame);
+            while (feed.querySelector(".message:empty"));
+        };
+        const moves = [];
+        await settle();
+        for (const step of [...Array(20).fill(-300), ...Array(10).fill(300)]) {
+            const message = [...feed.querySelectorAll(".message")].find((m) => top(m) > top(feed));
+            const before = top(message);
+            feed.scrollTop += step;
+            await settle();
+            moves.push(Math.abs(top(message) - before));
+        }
+        return moves;
+    }""")
+    assert moves == pytest.approx([300] * 30, abs=2)
 
 
 async def test_a_256_kib_text_shows_its_start_and_then_all_of_it_on_a_phone(page, url, api):
