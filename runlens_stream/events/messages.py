@@ -77,7 +77,7 @@ class _Reader:
 
     def _read(self, value: Any) -> None:
         if type(value) is not dict:
-            value = _unwrapped(value)
+            value = unwrapped(value)
         if isinstance(value, dict):
             self._read_object(value)
         elif not isinstance(value, list | tuple):
@@ -182,7 +182,8 @@ def _only_text(item: object) -> str | None:
     return text if type(text) is str else None
 
 
-def _unwrapped(value: Any) -> Any:
+def unwrapped(value: Any) -> Any:
+    """An SDK's or a framework's message as a dict, and anything else as it is."""
     if isinstance(value, tuple) and len(value) == 2 and str(value[0]) in _ROLES:
         return {"role": value[0], "content": value[1]}  # LangChain's short form
     if hasattr(value, "additional_kwargs"):  # LangChain's and LlamaIndex's; quicker than a dump

@@ -16,38 +16,20 @@ from itertools import compress, count
 from operator import ne
 from typing import Any, NamedTuple
 
-from pydantic_core import to_json
-
 from runlens_stream._support.cache import LruCache
-from runlens_stream.events.limits import KIB
 from runlens_stream.events.messages import Message
-from runlens_stream.events.parts import Part
+from runlens_stream.integrations.digests import Digests, digested, fitting_groups
 
 Event = dict[str, Any]
 
-# Half of what an event holds, because sanitizing can make a text longer.
-_EVENT_BYTES = 512 * KIB
 _KEPT_MESSAGES = 200_000
 _KEPT_EXCHANGES = 128
-
-
-class _Digests(NamedTuple):
-    """Of a list of messages. Agents often send an answer back without its reasoning."""
-
-    roles: list[str]
-    said: list[int]  # of the role and all parts but reasoning
-    thought: list[int]  # of the reasoning and its places; 0 for none
-
-    def extend(self, more: "_Digests") -> None:
-        self.roles.extend(more.roles)
-        self.said.extend(more.said)
-        self.thought.extend(more.thought)
 
 
 @dataclass(slots=True)
 class _Exchange:
     call: str
-    digests: _Digests
+    digests: Digests
     members: set[int]
     system: int  # a digest of its system messages, which tells one agent from another
     is_answered: bool = False
@@ -71,9 +53,10 @@ class History:
 
         A call's first prompt stands, since later calls may already refer to it.
         """
-        if not messages:
+        if not messages or call in self._exchanges:
             return {}
-        messages, digests = _digested(messages)
+        messages = digested(messages)
+        digests = messages.digests
         system = hash(tuple(compress(digests.said, map("system".__eq__, digests.roles))))
         exchange = _Exchange(call, digests, set(digests.said), system)
         with self._lock:
@@ -89,15 +72,16 @@ class History:
         """The data that stores an answer, or the part of one that a failed call got."""
         if not messages:
             return {}
-        messages, digests = _digested(messages)
+        messages = digested(messages)
+        digests = messages.digests
         with self._lock:
             exchange = self._exchanges.get(call)
             if exchange and is_whole and not exchange.is_answered:
                 exchange.is_answered = True
                 exchange.members.update(digests.said)
-                exchange.digests.extend(digests)
+                exchange.digests = exchange.digests.plus(digests)
                 self._keep(exchange)
-        return {"response": messages}
+        return {"response": list(messages)}
 
     def _keep(self, exchange: _Exchange) -> None:
         weight = max(len(exchange.digests.said), _KEPT_MESSAGES // _KEPT_EXCHANGES)
@@ -141,7 +125,7 @@ class History:
             self._exchanges.pop(match.exchange.call)
 
 
-def _longest_match(earlier: list[_Exchange], prompt: _Digests, index: int) -> _Match | None:
+def _longest_match(earlier: list[_Exchange], prompt: Digests, index: int) -> _Match | None:
     """Of matches equally long, that in the latest exchange."""
     digest = prompt.said[index]
     wanted = prompt.said[index:]
@@ -198,67 +182,6 @@ def _is_asked_again(match: _Match, prompt: _Exchange, index: int) -> bool:
     )
 
 
-def _digested(messages: Sequence[Message]) -> tuple[list[Message], _Digests]:
-    """The messages, with any that no event could hold split between its parts."""
-    fitting: list[Message] = []
-    roles: list[str] = []
-    said: list[int] = []
-    thought: list[int] = []
-    for message in messages:
-        role = message["role"]
-        parts = message["parts"]
-        if len(parts) == 1 and parts[0]["type"] != "reasoning":  # most are, so this is spelled out
-            fitting.append(message)
-            roles.append(role)
-            said.append(hash((role, _key(parts[0]))))
-            thought.append(0)
-            continue
-        for group in _groups(parts):
-            fitting.append({"role": role, "parts": group})
-            roles.append(role)
-            said.append(hash((role, *(_key(part) for part in group if not _is_reasoning(part)))))
-            thoughts = [
-                (at, part["content"]) for at, part in enumerate(group) if _is_reasoning(part)
-            ]
-            thought.append(hash(tuple(thoughts)) if thoughts else 0)
-    return fitting, _Digests(roles, said, thought)
-
-
-def _is_reasoning(part: Part) -> bool:
-    return bool(part["type"] == "reasoning")
-
-
-def _key(part: Part) -> object:
-    if part["type"] == "text":
-        return part["content"]
-    if type(part.get("response")) is str:
-        return (part["id"], part["response"])
-    return (_encoded(part),)
-
-
-def _encoded(value: object) -> bytes:
-    try:
-        return to_json(value, fallback=str)
-    except ValueError:  # a lone surrogate, bytes or a cycle, which the sanitizer deals with
-        return ascii(value).encode()
-
-
-def _groups(items: list[Any]) -> list[list[Any]]:
-    """Consecutive items, as many as an event holds. One that is larger goes alone."""
-    if len(items) < 2 or len(_encoded(items)) <= _EVENT_BYTES:
-        return [items]
-    groups: list[list[Any]] = []
-    room = 0
-    for item in items:
-        size = len(_encoded(item))
-        if size > room:
-            groups.append([])
-            room = _EVENT_BYTES
-        groups[-1].append(item)
-        room -= size
-    return groups
-
-
 def spread(event: Event) -> list[Event]:
     """A model call's event, with `llm.content` events for the messages that it cannot hold.
 
@@ -266,7 +189,7 @@ def spread(event: Event) -> list[Event]:
     """
     data = event["data"]
     items = [(key, message) for key in ("prompt", "response") for message in data.get(key, ())]
-    groups = _groups(items)
+    groups = fitting_groups(items)
     if len(groups) == 1:
         return [event]
     is_request = event["event_type"] == "llm.requested"

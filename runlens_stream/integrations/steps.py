@@ -15,6 +15,7 @@ from typing import Any, Literal
 
 from runlens_stream.events.messages import Message, as_messages
 from runlens_stream.events.parts import parse_if_json as parse_if_json
+from runlens_stream.integrations.recent_prompts import prompt_messages
 
 Kind = Literal[
     "agent", "llm", "tool", "retrieval", "node", "guardrail", "handoff", "chain", "other"
@@ -185,7 +186,9 @@ class ContentPolicy:
 
     def messages(self, content: object, role: str = "user") -> list[Message] | None:
         """A prompt or an answer of any dialect."""
-        return as_messages(content, role) if self.capture and content is not None else None
+        if not self.capture or content is None:
+            return None
+        return prompt_messages(content) if role == "user" else as_messages(content, role)
 
     def take_arguments(self, step: Step, arguments: object) -> None:
         if arguments is not None:

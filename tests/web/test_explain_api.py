@@ -7,6 +7,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from runlens_stream.web.app import ENDPOINTS
 from tests.support.logs import FAILURE, append, line, lines, log_path, notes
 from tests.support.servers import ServerProcess, run_command
+from tests.support.waiting import eventually
 
 
 async def get(api, path, **query):
@@ -66,9 +67,11 @@ async def test_an_old_run_is_listed_and_gives_its_trace_sanitized(api, root, fol
     (root / folder).mkdir(parents=True)
     trace = root / folder / "agent_trace.jsonl"
     trace.write_bytes(b'\xef\xbb\xbf{"step": 1}\r\n\r\n{"step": 2, "password": "x"}\r\n{"step": 3}')
-    assert [(run["run_id"], run["legacy"]) for run in (await get(api, "runs"))["runs"]] == [
-        ("old", True)
-    ]
+
+    async def listed():
+        return [(run["run_id"], run["legacy"]) for run in (await get(api, "runs"))["runs"]]
+
+    assert await eventually(listed) == [("old", True)]
     page = await get(api, "runs/old/trace", after_sequence=1, limit=1)
     assert (page["source"], page["events"], page["has_more"]) == (
         "legacy_trace",
