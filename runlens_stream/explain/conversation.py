@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from runlens_stream.events.catalog import RUN_ENDINGS
+from runlens_stream.events.catalog import DELTA, RUN_ENDINGS
 from runlens_stream.events.parts import Part
 from runlens_stream.explain.calls import Call, CallTree, text_of
 from runlens_stream.explain.conversation_views import (
@@ -18,7 +18,7 @@ from runlens_stream.explain.conversation_views import (
     view_line,
     view_writing,
 )
-from runlens_stream.explain.metrics import DELTA, Fields
+from runlens_stream.explain.metrics import Fields
 from runlens_stream.explain.prompts import Exchange, Source, stored_messages
 from runlens_stream.explain.transcript import Line, Origin, ToolUse, Transcript, agent_of
 from runlens_stream.explain.usage import MODEL_ENDINGS

@@ -14,9 +14,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from runlens_stream._support.files import atomic_file, sync_folder
+from runlens_stream.events.catalog import DELTA
 from runlens_stream.events.entries import Record
 from runlens_stream.explain.documents import MANIFEST, VIEWS, Manifest
-from runlens_stream.explain.metrics import DELTA, MetricsFold
+from runlens_stream.explain.metrics import MetricsFold
 
 METRICS = "runtime/metrics.json"
 STAMP = "runtime/.derived.json"

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pydantic import BaseModel, Field
 
 from runlens_stream._support.durations import format_duration
+from runlens_stream.events.catalog import DELTA
 from runlens_stream.explain import findings
 from runlens_stream.explain.calls import Call, seconds_between, text_of
 from runlens_stream.explain.causes import Cause, find_cause
@@ -21,7 +22,7 @@ from runlens_stream.explain.failure_findings import (
 )
 from runlens_stream.explain.failures import PROCESS_GONE, TERMINATED, Stage, because
 from runlens_stream.explain.findings import Finding, finding
-from runlens_stream.explain.metrics import DELTA, Fields
+from runlens_stream.explain.metrics import Fields
 from runlens_stream.explain.model_facts import CUTS
 from runlens_stream.explain.model_findings import about_model
 from runlens_stream.explain.prose import NAMED, listing

@@ -9,11 +9,11 @@ from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, field
 from itertools import islice, takewhile
 
-from runlens_stream.events.catalog import RUN_ENDINGS
+from runlens_stream.events.catalog import DELTA, RUN_ENDINGS
 from runlens_stream.explain.calls import Call, CallTree, text_of
 from runlens_stream.explain.evidence import Evidence, ReportedError
 from runlens_stream.explain.failures import FAILURE_TYPES, is_failure
-from runlens_stream.explain.metrics import DELTA, Fields, MetricsFold
+from runlens_stream.explain.metrics import Fields, MetricsFold
 from runlens_stream.explain.model_facts import ModelFacts
 from runlens_stream.explain.outcomes import STATE_CHANGE, WAITING
 from runlens_stream.explain.reasons import HIDDEN, reason_of

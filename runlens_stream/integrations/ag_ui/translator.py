@@ -12,12 +12,13 @@ from typing import NamedTuple
 
 from ag_ui import core
 
+from runlens_stream.events.catalog import DELTA
 from runlens_stream.events.messages import text_of_message
 from runlens_stream.events.model import MAX_SEQUENCE
 from runlens_stream.explain.calls import Call, text_of
 from runlens_stream.explain.conversation import Conversation, delta_kind
 from runlens_stream.explain.conversation_views import StoredMessages
-from runlens_stream.explain.metrics import DELTA, Fields
+from runlens_stream.explain.metrics import Fields
 from runlens_stream.explain.outcomes import WAITING, Outcome, outcome_after
 from runlens_stream.explain.prompts import stored_messages
 from runlens_stream.explain.reasons import reason_of
