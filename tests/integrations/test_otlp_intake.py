@@ -237,6 +237,7 @@ async def test_a_trace_in_ten_times_the_batches_stores_ten_times_as_much(api, bu
         for batch in range(batches):
             calls = (chat(2 + 10 * batch + n, 1, batch, batch + 1) for n in range(10))
             await send(api, *(call | {"traceId": trace_id} for call in calls))
+            await eventually(lambda: bus.store.run(f"otlp-{trace_id}"))
         await send(api, span(1, None, "invoke_agent", 0, 99) | {"traceId": trace_id})
         assert counts(await ended(bus, f"otlp-{trace_id}"))[0] == 10 * batches
         return sum(written)

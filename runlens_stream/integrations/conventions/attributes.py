@@ -45,14 +45,14 @@ class SpanData(NamedTuple):
 
 def first(attributes: Attributes, *keys: str) -> Any:
     for key in keys:
-        if (value := attributes.get(key)) is not None:
+        if key in attributes and (value := attributes[key]) is not None:
             return value
     return None
 
 
 def text(attributes: Attributes, *keys: str) -> str | None:
     for key in keys:
-        if (value := attributes.get(key)) and isinstance(value, str):
+        if key in attributes and (value := attributes[key]) and isinstance(value, str):
             return value
     return None
 
@@ -60,6 +60,8 @@ def text(attributes: Attributes, *keys: str) -> str | None:
 def number(attributes: Attributes, *keys: str) -> float | None:
     """Some instrumentations send counts as text."""
     value = first(attributes, *keys)
+    if value is None:
+        return None
     if isinstance(value, str) and value.isdecimal() and len(value) < 16:
         return int(value)
     if type(value) in (int, float) and 0 <= value < _LARGEST_NUMBER:
@@ -76,6 +78,13 @@ def count(attributes: Attributes, *keys: str) -> int | None:
 def json_object(value: object) -> Attributes:
     value = parse_if_json(value)
     return value if isinstance(value, dict) else {}
+
+
+def has_any(attributes: Attributes, prefixes: tuple[str, ...]) -> bool:
+    for key in attributes:  # noqa: SIM110 - twice as fast as `any`, and every span pays for it
+        if key.startswith(prefixes):
+            return True
+    return False
 
 
 def under(attributes: Attributes, prefix: str) -> dict[str, Any]:

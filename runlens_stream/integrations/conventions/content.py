@@ -10,11 +10,24 @@ from runlens_stream.integrations.conventions.attributes import (
     Attributes,
     SpanData,
     first,
+    has_any,
     json_object,
     listed,
     under,
 )
 
+# Of all keys that are read below, so that a span with no content costs little.
+_PROMPT_STARTS = (
+    *("gen_ai.input.", "gen_ai.prompt", "gen_ai.system_instructions"),
+    *("llm.input_messages.", "llm.prompts.", "input.value", "ai.prompt."),
+)
+_ANSWER_STARTS = (
+    "gen_ai.output.",
+    "gen_ai.completion",
+    "llm.output_messages.",
+    "output.value",
+    "ai.response.",
+)
 _DETAILS_EVENT = "gen_ai.client.inference.operation.details"
 _MESSAGE_EVENTS = {
     f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")
@@ -22,6 +35,8 @@ _MESSAGE_EVENTS = {
 
 
 def read_prompt(span: SpanData) -> list[Message]:
+    if not (span.events or has_any(span.attributes, _PROMPT_STARTS)):
+        return []
     attributes = _with_details(span)
     messages = next(filter(None, _prompts(span, attributes)), [])
     if span.is_vercels:
@@ -35,6 +50,8 @@ def read_prompt(span: SpanData) -> list[Message]:
 
 
 def read_answer(span: SpanData) -> list[Message]:
+    if not (span.events or has_any(span.attributes, _ANSWER_STARTS)):
+        return []
     return next(filter(None, _answers(span, _with_details(span))), [])
 
 

@@ -97,12 +97,12 @@ def name_of(span: SpanData, kind: Kind) -> str | None:
 
 
 def is_embedding(span: SpanData) -> bool:
-    return any(text(span.attributes, key) in _EMBEDDINGS for key in _KINDS)
+    return any(span.attributes.get(key) in _EMBEDDINGS for key in _KINDS)
 
 
 def _declared_kind(span: SpanData) -> Kind:
     for key, kinds in _KINDS.items():
-        if kind := kinds.get(text(span.attributes, key)):
+        if key in span.attributes and (kind := kinds.get(text(span.attributes, key))):
             return kind
     if span.scope == "pydantic-ai":  # 1.x names no operation, and every span may name the agent
         return _PYDANTIC_AI_NAMES.get(span.name) or _operation_in_name(span)

@@ -6,6 +6,7 @@ from runlens_stream.events.parts import parse_if_json
 from runlens_stream.integrations.conventions.attributes import (
     Attributes,
     first,
+    has_any,
     json_object,
     text,
     under,
@@ -17,6 +18,8 @@ _METADATA_PREFIXES = (
     "ai.telemetry.metadata.",
     "ai.settings.context.",
 )
+_METADATA_STARTS = ("metadata", *_METADATA_PREFIXES)
+_LABEL_STARTS = ("gen_ai.conversation.", "session.", "user.", "enduser.", "tag.", *_METADATA_STARTS)
 _SESSION_KEYS = ("session_id", "sessionId", "thread_id", "threadId", "group_id")
 _USER_KEYS = ("user_id", "userId")
 _LANGCHAINS_OWN = ("ls_", "lc_", "langgraph_", "checkpoint_")
@@ -24,16 +27,17 @@ _LANGCHAINS_OWN = ("ls_", "lc_", "langgraph_", "checkpoint_")
 
 def framework_metadata(attributes: Attributes) -> dict[str, Any]:
     """The user's metadata, and what a framework has added to it."""
+    if not has_any(attributes, _METADATA_STARTS):
+        return {}
     metadata = dict(json_object(attributes.get("metadata")))
-    for key in attributes:
-        if key.startswith(_METADATA_PREFIXES):
-            for prefix in _METADATA_PREFIXES:
-                metadata |= under(attributes, prefix)
-            break
+    for prefix in _METADATA_PREFIXES:
+        metadata |= under(attributes, prefix)
     return metadata
 
 
 def read_labels(attributes: Attributes, step: Step) -> None:
+    if not has_any(attributes, _LABEL_STARTS):
+        return
     step.conversation_id = text(attributes, "gen_ai.conversation.id", "session.id")
     metadata = framework_metadata(attributes)
     # The user's own word comes before the id that a framework makes up for each conversation.

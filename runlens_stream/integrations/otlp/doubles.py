@@ -57,7 +57,7 @@ def choose_shown(tree: Tree, nodes: list[Node]) -> list[Node]:
         node.is_shown = node.step.kind in SHOWN and not is_late
     _join_attempts(nodes)
     for node in reversed(nodes):
-        if node.is_shown and node.step.kind in ("llm", "tool"):
+        if node.is_shown and node.step.kind in ("llm", "tool") and tree.children(node):
             _join_inner_spans(tree, node, new)
     return [node for node in nodes if node.is_shown]
 

@@ -19,13 +19,17 @@ _STEP_TEXTS = (
 _AGENT_NAME = ("traceloop.workflow.name", "gen_ai.agent.name", "ai.telemetry.functionId")
 _RESPONSE_ID = re.compile(r'\{"id": ?"([\w-]{1,128})"')
 _SCOPE_CHARACTERS = 100
-# How frameworks answer a call that they did not run, and so gave no span.
-_REFUSAL = re.compile(
-    r"(AI_\w+: )?(Model tried to call unavailable tool|Invalid input for tool)"  # the AI SDK
-    r"|Unknown tool name: |\d+ validation errors?:"  # pydantic-ai
-    r"|Error: \S+ is not a valid tool"  # LangGraph
-    r"|Tool \S+ not found"  # LlamaIndex
-)
+# How frameworks answer a call that they did not run, and so gave no span. A prompt is parsed for
+# a pattern only if it has the words before it, which are much quicker to look for.
+_REFUSALS = {
+    "unavailable tool": r"(AI_\w+: )?Model tried to call unavailable tool",  # the AI SDK
+    "Invalid input for": r"(AI_\w+: )?Invalid input for tool",
+    "Unknown tool name": r"Unknown tool name: ",  # pydantic-ai
+    "validation error": r"\d+ validation errors?:",
+    "not a valid tool": r"Error: \S+ is not a valid tool",  # LangGraph
+    " not found": r"Tool \S+ not found",  # LlamaIndex
+}
+_REFUSAL = re.compile("|".join(_REFUSALS.values()))
 
 
 @dataclass(slots=True)
@@ -105,6 +109,9 @@ def _response_id(span: SpanData) -> str | None:
 
 def _refusals(span: SpanData, step: Step) -> Pairs:
     """From the results that end the prompt."""
+    texts = "".join([value for value in span.attributes.values() if isinstance(value, str)])
+    if not any(words in texts for words in _REFUSALS):
+        return ()
     refusals = []
     for message in reversed(step.input or read_prompt(span)):
         if message["role"] == "assistant":
@@ -141,4 +148,4 @@ def sanitize(node: Node, sanitizer: Sanitizer) -> None:
 
 
 def _sanitized(pairs: Pairs, sanitizer: Sanitizer) -> Pairs:
-    return tuple((sanitizer.text(one), sanitizer.text(other)) for one, other in pairs)
+    return pairs and tuple((sanitizer.text(one), sanitizer.text(other)) for one, other in pairs)

@@ -115,10 +115,12 @@ class Teller:
             starts[node.step.id] = start
             depth = self._tree.line(node).depth
             yield start, False, depth, node
+            end = end_of(node)
             # A tool can start while the answer that asks for it still streams. That comes first.
-            asked = (tools[call_id] for _, call_id in node.step.offers if call_id in tools)
-            just_before = (tool.started - _INSTANT for tool in asked if tool.started > start)
-            yield max(start, min([end_of(node), *just_before])), True, -depth, node
+            for _, call_id in node.step.offers:
+                if call_id in tools and tools[call_id].started > start:
+                    end = min(end, tools[call_id].started - _INSTANT)
+            yield max(start, end), True, -depth, node
 
     def _anchor(self, node: Node) -> str | None:
         holder = shown_holder(self._tree, node)

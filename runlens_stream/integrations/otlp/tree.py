@@ -70,6 +70,8 @@ class Tree:
         self._lines.clear()
 
     def line(self, node: Node) -> Line:
+        if known := self._lines.get(node.step.id):
+            return known
         climbed = []
         at: Node | None = node
         while at and at.step.id not in self._lines:
