@@ -75,6 +75,10 @@ def test_any_jumble_of_telling_pieces(text, length):
         f'password = """\n{PROSE * 30}\n"""\n',
         "password: |\n" + f"  {PROSE}\n" * 30 + "port: 5432\n",
         f"<password>{PROSE * 30}</password>",
+        f"Use <password> here. {PROSE * 3}</b> and <token> hunter2 </token>",
+        f'xml = """<privateKey>\n{BASE64}\n</privateKey>"""',
+        f"见https://x.test/a?lang=zh{CHINESE}&sig=Zq8Lr3{CHINESE}&Token=Zq8Lr3{CHINESE}",
+        f"见https://x.test/a?lang=zh{CHINESE}/home/ada/a.txt{CHINESE}",
         "curl " + "--header 'Accept: text' \\\n  " * 40 + "-u admin:marzipan x.test\n",
         "INSERT INTO u (name, password) VALUES " + "('me', 'two words'),\n" * 80 + "('a', 'b');",
         f"password=hunter2 {PROSE * 12} echo \\033[0m done",
@@ -86,6 +90,22 @@ def test_any_jumble_of_telling_pieces(text, length):
 )
 def test_what_spans_many_lines_or_words(text):
     assert_streams(f"{PROSE * 10}\n{text}\n{PROSE * 10}", lambda: 4)
+
+
+@pytest.mark.parametrize(
+    "element",
+    [
+        f"It is <password>marzipan {PROSE * 3}</password>",
+        f"<db>\n  <password>\n marzipan {PROSE * 3}</password>",
+        f"<db> <password> marzipan {PROSE * 3}</password>",
+        "It is <password> marzipan is so sweet </password>",
+        f"It is <secret>\nmarzipan{BASE64}\n</secret>",
+    ],
+    ids=lambda text: text[:20],
+)
+def test_an_element_is_not_taken_for_a_stand_in_such_as_your_token(element):
+    assert "marzipan" not in clean_whole(element, ())
+    assert_streams(element, lambda: 3)
 
 
 def test_a_piece_is_never_too_long_for_an_event():
@@ -111,6 +131,10 @@ def lags(text):
         ("The key to a good password is its length, and a token can't be 'read'. " * 20, 9),
         ("Send the zip over http, or design a session for it - and/or not.\n" * 20, 7),
         (CHINESE * 60, 0),
+        (f"请访问https://example.com/docs?lang=zh了解更多，{CHINESE * 20}", 40),
+        (f"Replace <password> with yours. {PROSE * 30}", 110),
+        (f"```\ncurl -H 'Authorization: Bearer <token>'\n```\n{PROSE * 30}", 150),
+        (f"请把<API_KEY>换成你的。{CHINESE * 30}", 110),
         ("请用Python写一个函数，然后把密码和令牌保存好。" * 40, 6),
         ("```python\ndef add(a, b):\n    return a + b  # the sum\n```\n" * 20, 9),
         ("| city | people |\n|---|---|\n" + "| Paris | 2,100,000 |\n" * 40, 9),

@@ -24,6 +24,7 @@ from runlens_stream.events.sanitizing.names import (
     read_name,
     word_set,
 )
+from runlens_stream.events.sanitizing.paths import UNSPACED
 from runlens_stream.events.sanitizing.values import (
     LONG_WORD,
     NEAR,
@@ -36,6 +37,8 @@ from runlens_stream.events.sanitizing.values import (
 
 # Far more than a text of 256 KiB has by nature. Each takes some tens of microseconds.
 MOST_MENTIONS = 16_384
+
+SOME_WORDS = re.compile(rf"(?<!\S)(?:[^\W\d_]++[,.:!?]?\s++){{3}}|[{UNSPACED}]{{8}}")
 
 
 def named_secrets(text: str) -> Iterator[Span]:
@@ -233,9 +236,23 @@ def _labelled(mention: Mention, tie: re.Match[str]) -> Found:
     return _assigned(mention._replace(before=""), tie)
 
 
+_TAG = ("<", ":", '="', "<key>", "<name>", "<td>", "<th>")
+_INSIDE_A_LINE = re.compile(r"[^\s>][ \t]*+<\Z")
+_PROSE_AFTER_TAG = re.compile(rf">(?![^\W{UNSPACED}])(?=([^<>]{{96}}))")
+
+
+def may_open_element(mention: Mention, end: int) -> bool:
+    """Whether the name is in a tag, and no stand-in as in "put your <token> here, and then…"."""
+    if not mention.before.endswith(_TAG):
+        return False
+    after = _PROSE_AFTER_TAG.match(mention.text, end)
+    return not (after and _INSIDE_A_LINE.search(mention.before) and SOME_WORDS.search(after[1]))
+
+
 def _element(mention: Mention, tie: re.Match[str]) -> Found:
-    is_tag = mention.before.endswith(("<", ":", '="', "<key>", "<name>", "<td>", "<th>"))
-    return [tie.span("value")] if is_tag and is_secret(mention.name, tie["value"].strip()) else None
+    if may_open_element(mention, tie.start()) and is_secret(mention.name, tie["value"].strip()):
+        return [tie.span("value")]
+    return None
 
 
 def _cell(mention: Mention, tie: re.Match[str]) -> Found:

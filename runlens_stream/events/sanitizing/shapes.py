@@ -79,10 +79,11 @@ _BARE_USER = re.compile(
     r":([^\s:]{1,128}?)@(?:tcp|unix)\(|(?:oracle:thin:|sqlplus )\w{1,64}/([^\s@]{1,128}+)"
 )
 _LOGIN_CALL = re.compile(r"""login\([^,()\n]{1,128}+, ?(["'])([^"'\n]{1,256}+)\1\)""")
+_SIGNATURES = "sig|(?:x-amz-|x-goog-|oauth_)?signature|hmac"
+SIGNED_NAMES = f"(?P<sure>{_SIGNATURES})|key|code|ticket|appid|sid|session|sessionid"
 _SIGNED_QUERY = re.compile(
     r"(?=[?&\\s])(?:[?&]|&amp;|\\u0026|\b(?=sessionid))"
-    r"(?:(?P<sure>sig|(?:x-amz-|x-goog-|oauth_)?signature|hmac)"
-    r"|key|code|ticket|appid|sid|session|sessionid)=(?P<value>[^\s&#\"'<>\\),;]++)",
+    rf"(?:{SIGNED_NAMES})=(?P<value>[^\s&#\"'<>\\),;]++)",
     re.IGNORECASE,
 )
 _SCHEME = re.compile(r"\b(bearer|basic)(?:[ \t]++|%20)([\w.~+/=:|!$%*@#-]*[\w=/+])", re.I | re.A)

@@ -22,7 +22,10 @@ _WORD_BACKWARDS = re.compile(rf"[^\s{UNSPACED}]*+")
 _SIGN = re.compile(r"""[/\\:="'`\x1b]|~[a-z]|\.env""")
 _END_OF_CLAUSE = "，。；：）"
 # These go on past the end of a clause, up to a space.
-_OPEN_URL = re.compile(r"://[^/:]*+(?:\Z|:(?!\d+[/?#]))|[?&][\w;-]{1,32}+=")
+_OPEN_URL = re.compile(
+    r"://[^/:]*+(?:\Z|:(?!\d+[/?#]))"
+    rf"|[?&](?=[\w;-]{{0,32}}?(?i:{STEM.pattern}|{shapes.SIGNED_NAMES}))[\w;-]{{1,32}}+="
+)
 
 
 def end_of_words(text: str) -> int:

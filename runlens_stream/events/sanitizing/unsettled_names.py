@@ -3,11 +3,15 @@
 import re
 from collections.abc import Iterator
 
-from runlens_stream.events.sanitizing.assignments import telling_mentions, ties
+from runlens_stream.events.sanitizing.assignments import (
+    SOME_WORDS,
+    may_open_element,
+    telling_mentions,
+    ties,
+)
 from runlens_stream.events.sanitizing.literals import QUOTED
 from runlens_stream.events.sanitizing.mentions import Mention
 from runlens_stream.events.sanitizing.names import Telling
-from runlens_stream.events.sanitizing.paths import UNSPACED
 from runlens_stream.events.sanitizing.values import NEAR
 
 REACH = NEAR + 64  # no form looks further past a value
@@ -19,12 +23,10 @@ _OPEN_ELEMENT = re.compile(
     re.VERBOSE,
 )
 _OPEN_CELL = re.compile(r"[*`]{0,3} {0,80}+\| {0,80}+[^\s|]*+ {0,80}+\Z")
-_TAG = ("<", ":", '="', "<key>", "<name>", "<td>", "<th>")
 
 _OPEN_WORD = re.compile(r"\S+\Z")
 _OPEN_BRACKET = re.compile(r"[(\[{<][^)\]}>]*+\Z")
 _NEXT_LINE = re.compile(r"\n\s*+\S[^\n]*+\n")
-_SOME_WORDS = re.compile(rf"(?<!\S)(?:[^\W\d_]++[,.:!?]?\s++){{3}}|[{UNSPACED}]{{8}}")
 
 
 def open_values(text: str) -> Iterator[int]:
@@ -37,7 +39,7 @@ def open_values(text: str) -> Iterator[int]:
 
 def _is_open(mention: Mention, end: int, hidden_end: int) -> bool:
     text = mention.text
-    if mention.before.endswith(_TAG) and _OPEN_ELEMENT.match(text, end):
+    if may_open_element(mention, end) and _OPEN_ELEMENT.match(text, end):
         return True
     if len(text) - hidden_end > 2 * REACH:  # a tie is shorter than one
         return False
@@ -77,4 +79,4 @@ def _is_over(mention: Mention, start: int, end: int) -> bool:
         return True
     is_in_connection_string = mention.before.endswith(";") and ";" not in text[end:]
     is_in_quotes = text.count('"', end) % 2 == 1 and not literal
-    return not is_in_connection_string and not is_in_quotes and bool(_SOME_WORDS.search(text, end))
+    return not is_in_connection_string and not is_in_quotes and bool(SOME_WORDS.search(text, end))
