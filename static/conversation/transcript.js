@@ -16,6 +16,7 @@ import { keepDigits } from "../view/json.js";
 /** @typedef {{ start: number, end: number }} Range Of messages' indexes, without `end`. */
 
 const PAGE_SIZE = 60;
+const MOST_HELD = 1000;
 
 export class Transcript {
   total = 0;
@@ -87,10 +88,7 @@ export class Transcript {
    */
   keep(range) {
     this.#range = range;
-    const wanted = this.#wanted();
-    for (const index of this.#held.keys()) {
-      if (!wanted.has(index)) this.#held.delete(index);
-    }
+    this.#forgetUnwanted();
     if (!this.error && this.#firstLacking() !== null) this.#refresher.request();
   }
 
@@ -152,6 +150,13 @@ export class Transcript {
     return wanted;
   }
 
+  #forgetUnwanted() {
+    const wanted = this.#wanted();
+    for (const index of this.#held.keys()) {
+      if (!wanted.has(index)) this.#held.delete(index);
+    }
+  }
+
   /** The first wanted message that is not held, or may have changed. */
   #firstLacking() {
     const lacking = [...this.#wanted()].filter((index) => {
@@ -198,6 +203,8 @@ export class Transcript {
    * @param {RunEvent[]} eventsMeanwhile
    */
   #take(page, eventsMeanwhile) {
+    // A tab in the background draws nothing, so nothing calls `keep`.
+    if (this.#held.size > MOST_HELD) this.#forgetUnwanted();
     /** @param {number} index */
     const before = (index) => page.unanswered.filter((call) => call.before_index === index);
     for (const [place, message] of page.messages.entries()) {

@@ -66,6 +66,11 @@ export class Diagnosis {
     const links = sequences.slice(-LINKS_A_FINDING).map((sequence) => {
       return [" ", el("a.cite", { href: runLink(this.#runId, sequence) }, `#${sequence}`)];
     });
-    return el("li", { "data-status": kind }, icon(kind), el("span", text, links));
+    return el(
+      "li",
+      { "data-status": kind },
+      icon(kind),
+      el("span", el("bdi", { dir: "ltr" }, text), links),
+    );
   }
 }

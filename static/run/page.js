@@ -21,7 +21,7 @@ import { Timeline } from "./timeline.js";
 /** @import { Visits } from "../runs/visits.js" */
 /** @import { Connection } from "../server/connection.js" */
 /** @import { Run, RunEvent } from "../server/types.js" */
-/** @import { View } from "./timeline.js" */
+/** @import { View } from "./views.js" */
 
 /**
  * What the page holds of one log. All of it is dropped when the run's log is replaced.

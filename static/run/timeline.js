@@ -15,11 +15,13 @@ import { MatchingEvents } from "./event-sources.js";
 import { Filters } from "./filters.js";
 import { LegacyTrace } from "./legacy-trace.js";
 import { TimeScale } from "./time-scale.js";
+import { captureHint, firstView, missesContent, VIEWS, viewsOf } from "./views.js";
 
 /** @import { Connection } from "../server/connection.js" */
 /** @import { Run, RunEvent } from "../server/types.js" */
 /** @import { Source } from "../view/virtual-list.js" */
 /** @import { AllEvents } from "./event-sources.js" */
+/** @import { View } from "./views.js" */
 
 /**
  * The rows of a view. `locate` gives the index of an event's row, or null while that is unknown.
@@ -44,16 +46,6 @@ import { TimeScale } from "./time-scale.js";
  * @property {() => void} [focus]
  */
 
-/** @typedef {keyof typeof VIEWS} View */
-
-const VIEWS = {
-  conversation: "Conversation",
-  calls: "Calls",
-  events: "Events",
-  documents: "Documents",
-};
-// Calls need the server to read the whole run first. The last events need no waiting.
-const OPENS_ON_EVENTS = 10_000;
 const TIMER_MS = 100;
 
 export class Timeline {
@@ -79,14 +71,7 @@ export class Timeline {
   /** Until the user picks a view, a run turns to its conversation when that begins. */
   #isViewPicked = false;
   #view = new Choice("View", VIEWS, () => this.#pickView());
-  #hint = el(
-    "p.hint",
-    "No messages were recorded. To see them, use ",
-    el("code", "watch(capture_content=True)"),
-    " or ",
-    el("code", "serve --capture-content"),
-    ".",
-  );
+  #hint = captureHint();
   #filters;
   #scale;
   /** @type {VirtualList<object>} */
@@ -208,10 +193,7 @@ export class Timeline {
   }
 
   #drawHint() {
-    const { has_content, llm_calls } = this.#run;
-    const view = this.#view.value;
-    const isMissed = view === "conversation" || (view === "calls" && llm_calls > 0);
-    this.#hint.hidden = has_content || !isMissed;
+    this.#hint.hidden = !missesContent(this.#run, this.#view.value);
   }
 
   #revealSelected() {
@@ -315,23 +297,4 @@ export class Timeline {
     if (!isComplete) return "Reading the run…";
     return this.#filters.isActive ? "Nothing matches." : "No events yet.";
   }
-}
-
-/**
- * @param {Run} run
- * @returns {View[]}
- */
-function viewsOf(run) {
-  if (run.first_problem) return ["events"];
-  if (run.legacy) return ["events", "documents"];
-  return ["conversation", "calls", "events", "documents"];
-}
-
-/**
- * @param {Run} run
- * @returns {View}
- */
-function firstView(run) {
-  if (run.has_content) return "conversation";
-  return run.event_count - run.delta_count > OPENS_ON_EVENTS ? "events" : "calls";
 }

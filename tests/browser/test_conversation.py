@@ -330,7 +330,7 @@ async def test_a_256_kib_text_shows_its_start_and_then_all_of_it_on_a_phone(page
     assert await answers(page).last.text_content() == text
     await expect(button(page, "Back to newest")).to_be_in_viewport()  # the reader keeps their place
     too_wide = "parts => parts.filter(part => part.scrollWidth > part.clientWidth).length"
-    parts = page.locator("html, .run-main, .timeline > header, .messages, .tool-card")
+    parts = page.locator("html, .run-main, .timeline > header, .messages, .tool-card, .metrics")
     assert await parts.evaluate_all(too_wide) == 0
 
 
