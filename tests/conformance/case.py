@@ -4,6 +4,7 @@ import asyncio
 import functools
 import inspect
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.conformance.scenarios import INSTRUCTIONS, QUESTION
@@ -49,6 +50,8 @@ class Case:
             Args:
                 city: Its name.
             """
+            if self.needs_approval:
+                time.sleep(0.1)  # a call that lasts is recorded before its framework has said all
             self.tools_run.append("get_weather")
             return f"Rain in {city}."
 

@@ -30,9 +30,11 @@ def make_runner(case):
     if case.mcp_url:
         params = StreamableHTTPConnectionParams(url=case.mcp_url, timeout=case.timeout)
         tools.append(McpToolset(connection_params=params))
+    # Each `runner.run()` has an event loop of its own, and a connection cannot outlive that.
+    client = AsyncOpenAI(**_clients.for_openai(case), default_headers={"Connection": "close"})
     agent = Agent(
         name="travel",
-        model=OpenAILlm(model="gpt-4.1", client=AsyncOpenAI(**_clients.for_openai(case))),
+        model=OpenAILlm(model="gpt-4.1", client=client),
         instruction=case.instructions,
         tools=tools,
         on_tool_error_callback=None if case.tool_errors_end_run else tell_the_model,
