@@ -106,7 +106,7 @@ def _declared_kind(span: SpanData) -> Kind:
             return kind
     if span.scope == "pydantic-ai":  # 1.x names no operation, and every span may name the agent
         return _PYDANTIC_AI_NAMES.get(span.name) or _operation_in_name(span)
-    if span.scope.startswith("strands"):  # it sets its attributes after the start
+    if span.is_adks or span.scope.startswith("strands"):  # they set attributes after the start
         return _operation_in_name(span)
     return "other"
 

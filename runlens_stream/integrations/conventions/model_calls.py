@@ -47,6 +47,8 @@ _GAVE_UP = re.compile(r"Failed after (\d{1,3}) attempts")  # the AI SDK's RetryE
 def read_model_call(span: SpanData, step: Step, content: ContentPolicy) -> None:
     attributes = span.attributes
     step.provider = text(attributes, *_PROVIDER)
+    if span.is_adks and "gemini" not in (step.name or ""):  # it calls any provider Google
+        step.provider = None
     if step.provider and "ai.operationId" in attributes:
         step.provider = step.provider.partition(".")[0]  # such as `openai.chat`
     step.usage = read_usage(span)

@@ -56,6 +56,8 @@ def read_tool_call(span: SpanData, step: Step, content: ContentPolicy) -> None:
     if "pydantic_ai.tool.deferral.name" in attributes:
         step.approval = "pending"
         step.failure = None
+    if span.is_adks:
+        read_adks_outcome(step, result)
     is_flagged = isinstance(result, dict) and result.get("isError") is True  # by an MCP server
     if is_flagged or "error" in (message.get("status"), attributes.get("gen_ai.tool.status")):
         step.failure = step.failure or StepError("tool_error", _flagged_error(result, message))
@@ -71,6 +73,23 @@ def read_tool_phase(span: SpanData, step: Step) -> None:
     step.failure = read_failure(span)
     if span.attributes.get("decision") == "reject":
         step.approval = "denied"
+
+
+def read_adks_outcome(step: Step, result: object) -> None:
+    """ADK tells of an approval, and of an error that the model is given, only in the result."""
+    if step.call_id == "<not specified>":  # after an exception
+        step.call_id = None
+    match result:
+        case {"error": str(said)} if said.startswith("This tool call requires confirmation"):
+            step.approval = "pending"
+            step.failure = None
+        case {"error": "This tool call is rejected."}:
+            step.approval = "denied"
+            step.failure = None
+        case {"error": str(said)} if step.failure:
+            step.failure.message = said
+        case {"isError": True} if step.failure:
+            step.failure.message = _flagged_error(result, {}) or step.failure.message
 
 
 def _arguments(span: SpanData) -> Any:
