@@ -179,7 +179,7 @@ class Timeline:
     def _open_tool(self, step: Step, parent: str | None) -> list[Event]:
         own_id = step.id
         offer = self.offers.take_for(step)
-        step.call_id = step.call_id or (offer and offer.tool.call_id) or step.id
+        step.call_id = step.call_id or (offer and offer.tool.call_id) or self._resumed_id(step)
         if offer and step.digest is None:
             step.digest, step.input = offer.tool.digest, offer.tool.input
         events = []
@@ -194,6 +194,11 @@ class Timeline:
             started = self._event(f"{own_id}.started", "tool.started", step.started, data, step.id)
             events.append(started)
         return events
+
+    def _resumed_id(self, tool: Step) -> str:
+        """For a call that names no id: that of one which waited for approval, or else its own."""
+        waited = (call_id for call_id, asked in self._resumable.items() if asked.name == tool.name)
+        return next(waited, tool.id)
 
     def _request(self, tool: Step, parent: str | None) -> Event:
         data = _tool_data(tool) | {"arguments_digest": tool.digest, "arguments": tool.input}

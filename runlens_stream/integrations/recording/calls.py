@@ -208,6 +208,7 @@ class LiveCall:
             if final and (self.is_root or self.is_shown):
                 final.kind, final.id = self.step.kind, self.step.id
                 final.call_id = self.step.call_id
+                final.conversation_id = self.step.conversation_id or final.conversation_id
                 final.usage = final.usage or self.step.usage
                 final.first_token_ms = final.first_token_ms or self.step.first_token_ms
             self.step = step = final or self.step
@@ -250,6 +251,8 @@ class LiveCall:
             step.usage = (wire.usage or {}) | (step.usage or {}) or None
         else:  # a framework says 0 for what was not reported
             step.usage = wire.usage or (step.usage if any((step.usage or {}).values()) else None)
+        if wire.finish_reason and not is_recorded:  # some frameworks time what did not stream
+            step.first_token_ms = wire.first_token_ms
         if wire.failure and step.is_failure_unknown and not is_made_good:
             step.failure = wire.failure
         elif wire.finish_reason and not (wire.failure or is_recorded or self.is_root):

@@ -60,6 +60,8 @@ _LIBRARIES = (
 # These only add to what another library reports.
 _SUPPLEMENTS = (
     _Library("LangGraph", "langgraph", "langgraph.pregel", "langgraph"),
+    _Library("Strands", "strands-agents", "strands.agent.agent", "strands"),
+    _Library("Google ADK", "google-adk", "google.adk.telemetry.tracing", "google_adk"),
     _Library("MCP", "mcp", "mcp.client.session", "mcp"),
 )
 _OTHER_SDKS = ("google-genai", "google-generativeai", "mistralai", "cohere", "groq", "ollama")
