@@ -1,13 +1,17 @@
 """Plays the scenarios on some stacks, and prints each difference."""
 
 import argparse
+import functools
 import sys
 import textwrap
+from concurrent.futures import ThreadPoolExecutor
 
 from tests.conformance.environments import ALL_STACKS, FRAMEWORK_STACKS, TEST_STACKS
 from tests.conformance.runner import run_features, run_stack, serving_mcp
 from tests.conformance.scenarios import MODES, SCENARIOS
 from tests.conformance.table import write_page
+
+_STACKS_AT_ONCE = 4  # much of a stack's time is waiting
 
 
 def parse_arguments():
@@ -55,20 +59,26 @@ def print_result(result, with_events):
 
 def main():
     arguments = parse_arguments()
-    scenarios = arguments.scenario or list(SCENARIOS)
+    stacks = chosen_stacks(arguments)
     results = []
-    has_failed = False
-    with serving_mcp() as mcp_url:
-        for stack in chosen_stacks(arguments):
-            modes = arguments.mode or MODES
-            results.append(run_stack(stack, mcp_url, scenarios, modes, arguments.patience))
-            print_result(results[-1], arguments.events)
-            if arguments.frameworks and (failure := run_features(stack)):
-                print(failure)
-                has_failed = True
-    if arguments.table:
-        write_page(results)
-    return has_failed or any(cell.faults for result in results for cell in result.cells.values())
+    with serving_mcp() as mcp_url, ThreadPoolExecutor(_STACKS_AT_ONCE) as pool:
+        play = functools.partial(
+            run_stack,
+            mcp_url=mcp_url,
+            scenarios=arguments.scenario or list(SCENARIOS),
+            modes=arguments.mode or MODES,
+            patience=arguments.patience,
+        )
+        for result in pool.map(play, stacks):
+            print_result(result, arguments.events)
+            results.append(result)
+        if arguments.table:
+            write_page(results)
+        failures = list(
+            filter(None, pool.map(run_features, stacks if arguments.frameworks else ()))
+        )
+    print(*failures, sep="\n", end="")
+    return bool(failures) or any(cell.faults for one in results for cell in one.cells.values())
 
 
 sys.exit(main())

@@ -10,8 +10,8 @@ It is imported only in a worker process, which calls `watch()`. It has:
     ABSENT = {scenario: reason}    the framework has no such thing; also "scenario/mode"
     UNKNOWABLE = {(scenario, aspect): reason}    it gives no way to know; "*" is any scenario
 
-case.py has what `case` offers, and judge.py the aspects. An UNKNOWABLE aspect is not compared, but
-a claim fails when it is never needed. Rarely, a stack also has:
+case.py has what `case` offers, and judge.py the aspects. An UNKNOWABLE aspect may differ, and
+the table gives the reason where it does. Rarely, a stack also has:
 
     adapt(turns)          returns the turns in the form that its agent needs of a model
     READS_TO_THE_END      modes in which it finishes a model call although its reader has left
