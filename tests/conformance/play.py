@@ -98,9 +98,20 @@ async def _call_async(agent, one):
     await asyncio.wait([task])
     answer = None if task.cancelled() else task.result()
     if "cancelled" in one.case.scenario.statuses:
-        # The loop lives on, as a server's would, so that what was dropped can come to its end.
-        await eventually(lambda: _has_wound_down(served))
+        await _wind_down(served)
     return answer
+
+
+async def _wind_down(served):
+    """The loop lives on, as a server's would, so that what was dropped can come to its end."""
+    if not any(one.turn.stall for one in served):
+        await eventually(lambda: _has_wound_down(served))
+        return
+    # LangGraph, once cancelled, still waits for the stalled stream. Closing the loop ends that.
+    for _ in range(5):
+        if _has_wound_down(served):
+            break
+        await asyncio.sleep(0.05)
 
 
 def _has_wound_down(served):

@@ -10,6 +10,7 @@ import importlib
 import importlib.metadata
 import json
 import os
+import re
 import sys
 import time
 from pathlib import Path
@@ -194,7 +195,7 @@ def _exchange(one):
         ]
         for served in one.case.script.served
     ]
-    error = one.error and f"{one.error}: {one.error_message}".replace(one.case.url, "")
+    error = one.error and re.sub(r"127\.0\.0\.1:\d+", "", f"{one.error}: {one.error_message}")
     return {"requests": requests, "answer": one.answer, "exception": error}
 
 

@@ -14,7 +14,7 @@ from tests.conformance.stacks import _clients
 TITLE = "LangGraph"
 PACKAGES = ("langgraph", "langchain", "langchain-openai")
 ABSENT = dict.fromkeys(("mcp/run", "mcp/stream"), "Its MCP tools are async only.")
-READS_TO_THE_END = ("stream", "astream")
+READS_TO_THE_END = ("stream",)
 
 
 def make_model(case):

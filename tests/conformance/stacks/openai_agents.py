@@ -77,7 +77,11 @@ async def astream(case):
             async for event in result.stream_events():
                 is_raw = event.type == "raw_response_event"
                 if is_raw and event.data.type == "response.output_text.delta":
-                    yield event.data.delta
+                    try:
+                        yield event.data.delta
+                    except GeneratorExit:
+                        result.cancel()  # or the run goes on with no reader
+                        raise
                     if case.stops_early:
                         result.cancel()
                         return
