@@ -1,6 +1,7 @@
 """A streamed text, cut anywhere, gives the sanitized whole, and holds back little."""
 
 import random
+import re
 
 import pytest
 from hypothesis import given, settings
@@ -106,6 +107,17 @@ def test_what_spans_many_lines_or_words(text):
 def test_an_element_is_not_taken_for_a_stand_in_such_as_your_token(element):
     assert "marzipan" not in clean_whole(element, ())
     assert_streams(element, lambda: 3)
+
+
+def test_a_pause_after_any_full_stop_lets_no_part_of_a_secret_go():
+    texts = [text for text in TEXTS if "." in text]
+    assert len(texts) > 500
+    for text in texts:
+        sanitizer = IncrementalSanitizer(FOLDERS)
+        pieces = []
+        for chunk in re.split(r"(?<=\.)", text):
+            pieces += sanitizer.feed(chunk) + sanitizer.pause()
+        assert "".join(pieces + sanitizer.finish()) == clean_whole(text, FOLDERS)
 
 
 def test_a_piece_is_never_too_long_for_an_event():

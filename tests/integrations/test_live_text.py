@@ -60,6 +60,20 @@ async def test_a_model_that_sends_no_text_still_shows_progress():
     assert deltas[:2] == [{"kind": "text", "characters": 0, "text": ""}] * 2
 
 
+async def test_a_last_word_waits_neither_for_the_answer_nor_for_a_tools_arguments():
+    deltas = []
+    live = LiveText(deltas.append, capture=True)
+    live.add("reasoning", "It may rain.")
+    live.add("text", "Let me check.")
+    await eventually(lambda: text_of(deltas) == "Let me ")
+    assert text_of(deltas, "reasoning") == "It may rain."
+    live.progress()
+    await eventually(lambda: text_of(deltas) == "Let me check.")
+    live.add("reasoning", " Or not.")
+    live.close()
+    assert text_of(deltas, "reasoning") == "It may rain. Or not."
+
+
 def test_text_and_reasoning_are_sanitized_apart():
     deltas = []
     live = LiveText(deltas.append, capture=True, workspace="/srv/shop")

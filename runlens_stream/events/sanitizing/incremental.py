@@ -10,7 +10,7 @@ Invariants:
 from runlens_stream.events.limits import KIB
 from runlens_stream.events.sanitizing.context import Context, shared_start
 from runlens_stream.events.sanitizing.text import clean_whole
-from runlens_stream.events.sanitizing.unsettled import end_of_words, settled_length
+from runlens_stream.events.sanitizing.unsettled import end_of_words, ends_sentence, settled_length
 
 _LONGEST_PIECE = 64 * KIB  # fits an event even if JSON escapes every character
 _ALWAYS_EXAMINED = 2 * KIB
@@ -39,17 +39,23 @@ class IncrementalSanitizer:
         self._held += "".join(self._chunks[self._examined :])
         self._examined = len(self._chunks)
         self._new_characters = 0
-        return self._release()
+        return self._release(end_of_words(self._context.raw + self._held))
+
+    def pause(self) -> list[str]:
+        """The model has turned to something else, so a word that ends a sentence is whole."""
+        if self._new_characters or not ends_sentence(self._context.raw, self._held):
+            return []
+        return self._release(len(self._context.raw) + len(self._held))
 
     def finish(self, chunk: str = "") -> list[str]:
         """The last pieces."""
         whole = clean_whole("".join(self._chunks) + chunk, self._folders)
         return self._pieces(whole[self._released :])
 
-    def _release(self) -> list[str]:
+    def _release(self, words_end: int) -> list[str]:
         context = self._context
         text = context.raw + self._held
-        words = text[: end_of_words(text)]
+        words = text[:words_end]
         if len(words) <= len(context.raw):
             return []
         settled = words[: settled_length(words, self._folders)]

@@ -40,6 +40,17 @@ def end_of_words(text: str) -> int:
     return start_of_word(text, min((sign.start() for sign in signs if sign), default=len(text)))
 
 
+_LAST_WORD = re.compile(r"""[(*"'“]*+[\w'’%°,-]{1,24}+[)*"'”]*+[.!?…]++[)*"'”]*+""")
+
+
+def ends_sentence(before: str, word: str) -> bool:
+    """Whether `word` ends a sentence, with no sign that it is the start of a secret."""
+    if not _LAST_WORD.fullmatch(word) or before[-1:].strip():
+        return False
+    near = before[-REACH:] + word
+    return not STEM.search(near.lower()) and not shapes.may_hold_vendor_key(word)
+
+
 def start_of_word(text: str, position: int) -> int:
     word = _WORD_BACKWARDS.match(text[:position][::-1])
     assert word

@@ -25,6 +25,8 @@ from runlens_stream.integrations.recording.timer import timer
 JOIN_SECONDS = 0.05
 PROGRESS_SECONDS = 1.0
 
+_NO_TEXT = ""  # the kind of a chunk that only shows progress
+
 logger = logging.getLogger("runlens_stream")
 
 
@@ -49,7 +51,8 @@ class LiveText:
         self._chunks: deque[tuple[str, str]] = deque()
         self._sanitizers: dict[str, IncrementalSanitizer] = {}
         self._characters: dict[str, int] = {}
-        self._kind = "text"  # of the latest chunk
+        self._kind = "text"  # of the latest text
+        self._is_writing = False  # whether the latest chunk was that text
         self._sent_at = -math.inf
         self._due_at = -math.inf  # of the next flush
         self._is_scheduled = False
@@ -67,7 +70,7 @@ class LiveText:
 
     def progress(self) -> None:
         """The model has sent something that is no text, such as part of a tool's arguments."""
-        self.add(self._kind, "")
+        self.add(_NO_TEXT, "")
 
     def close(self) -> None:
         """Send what is held. Call it before the call's ending is recorded."""
@@ -125,8 +128,11 @@ class LiveText:
     def _take_texts(self) -> dict[str, str]:
         chunks: dict[str, list[str]] = {}
         for _ in range(len(self._chunks)):
-            self._kind, chunk = self._chunks.popleft()
-            chunks.setdefault(self._kind, []).append(chunk)
+            kind, chunk = self._chunks.popleft()
+            self._is_writing = kind != _NO_TEXT
+            if self._is_writing:
+                self._kind = kind
+                chunks.setdefault(kind, []).append(chunk)
         return {kind: "".join(parts) for kind, parts in chunks.items()}
 
     def _sanitized(self, texts: dict[str, str], is_last: bool) -> list[dict[str, Any]]:
@@ -137,6 +143,8 @@ class LiveText:
         for kind, sanitizer in self._sanitizers.items():
             text = texts.get(kind, "")
             pieces = sanitizer.finish(text) if is_last else sanitizer.feed(text)
+            if not is_last and not (self._is_writing and kind == self._kind):
+                pieces += sanitizer.pause()
             deltas += [self._delta(kind, piece) for piece in pieces]
         return deltas
 
