@@ -191,7 +191,9 @@ class Conversation:
 
     def _add_tool_event(self, event: Fields, call: Call) -> None:
         data = event["data"]
-        if not (self.lines or "arguments" in data or "result" in data):
+        # A ruling on the call may have a `result` too, which is not the tool's.
+        has_result = "result" in data and event["event_type"].startswith("tool.")
+        if not (self.lines or "arguments" in data or has_result):
             return
         origin = _origin(event, call)
         use = self.uses.get(call)
@@ -204,7 +206,7 @@ class Conversation:
             use.call = call
             self.uses[call] = use
             self._focus[call] = use.call_index or 0
-        if "result" in data:
+        if has_result:
             message = stored_messages(event, "result")[0]
             self._transcript.add_result(use, message, origin, Source(origin.sequence, "result"))
 

@@ -202,7 +202,7 @@ class StoredMessages:
     def parts_of(self, line: Line) -> list[Part]:
         assert line.source
         parts = self.message(line.source)["parts"]
-        if line.role == "tool" and line.tools:  # a tool's events may know it by another id
+        if line.is_result:  # a tool's events may know it by another id
             return [parts[0] | {"id": line.tools[0].id}]
         return [part for number, part in enumerate(parts) if number not in line.left_out]
 

@@ -74,6 +74,11 @@ class Line:
     tools: tuple[ToolUse, ...] = ()  # one for each part about a tool
     left_out: tuple[int, ...] = ()  # parts that an earlier line shows
 
+    @property
+    def is_result(self) -> bool:
+        """Its role does not tell: anyone may publish a `tool` message that holds a call."""
+        return bool(self.tools) and self.tools[0].result_index == self.index
+
 
 class Transcript:
     def __init__(self) -> None:

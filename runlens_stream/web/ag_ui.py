@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from runlens_stream.integrations.ag_ui.translator import Translator
 
 _TRANSLATOR = "runlens_stream.integrations.ag_ui.translator"
+_LONGEST_ID = 1024
 _COMMENT = b": heartbeat\n\n"
 
 
@@ -55,8 +56,9 @@ class ResumeEntry(_CamelCase):
 class RunAgentInput(_CamelCase):
     """What is read of AG-UI's request. Nothing in it reaches the agent."""
 
-    thread_id: str | None = None
-    run_id: str | None = None
+    # They are repeated in frames. A text with a limit must also be valid Unicode.
+    thread_id: str | None = Field(None, max_length=_LONGEST_ID)
+    run_id: str | None = Field(None, max_length=_LONGEST_ID)
     messages: list[HeldMessage] = Field([], description="Their text is not sent again.")
     resume: list[ResumeEntry] | None = Field(None, description="Interrupts not to stop at.")
 

@@ -3,6 +3,7 @@
 from pydantic import BaseModel, Field
 from starlette.requests import Request
 
+from runlens_stream.errors import InvalidRequestError
 from runlens_stream.queries.conversations import CallPage, ConversationPage, Place
 from runlens_stream.web.context import Context
 from runlens_stream.web.endpoints import Count, Endpoint
@@ -23,7 +24,7 @@ class ConversationQuery(_MessagesQuery):
 
 
 class CallQuery(_MessagesQuery):
-    sequence: Count = Field(0, description="Any event of the model call.")
+    sequence: Count = Field(0, description="Any event of the model call. Required.")
     limit: int = Field(1000, ge=1, le=1000)
 
 
@@ -42,6 +43,8 @@ async def read_conversation(
 
 async def read_model_call(context: Context, request: Request, query: CallQuery) -> CallPage:
     """All that one model call was sent, and its answer."""
+    if not query.sequence:
+        raise InvalidRequestError("sequence should name an event of the call", field="sequence")
     return await context.conversations.call(
         request.path_params["run_id"],
         query.sequence,

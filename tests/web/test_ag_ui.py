@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 from tests.support.clients import http_client, sse
-from tests.support.conversations import Agent, delta, said
+from tests.support.conversations import Agent, asks, delta, said
 from tests.support.events import failed_run, send, step
 from tests.support.logs import append, line, lines, log_path
 from tests.support.servers import environment, serving
@@ -64,6 +64,38 @@ async def test_it_has_the_access_rules_and_limits_of_other_reads(bus):
         async with sse(url, headers=admin, follow=True) as other:
             await other.until("stream.ready")
             assert await status(params=ticket, headers={"Accept": "text/event-stream"}) == 503
+
+
+async def test_an_id_that_no_frame_could_hold_is_refused(api):
+    await send(api, [step("run.completed")])
+    body = b'{"threadId": "\\ud800"}'
+    answer = await api.post(AG_UI, content=body, headers={"Content-Type": "application/json"})
+    assert answer.status_code == 422
+    assert answer.json()["error"]["field"] == "threadId"
+
+
+async def test_a_rulings_result_is_not_taken_for_the_tools(api):
+    tool = {"tool_name": "read", "call_id": "c1"}
+    events = [
+        step("tool.requested", "asked", None, arguments={"file": "a.md"}, **tool),
+        step("permission.evaluated", None, "asked", result="allowed"),
+        step("permission.evaluated", None, "asked", result=None),
+        step("tool.completed", None, "asked", result="Two lines", **tool),
+        step("run.completed"),
+    ]
+    await send(api, events)
+    told = events_of(await api.get(AG_UI))
+    assert [e["content"] for e in told if e["type"] == "TOOL_CALL_RESULT"] == ["Two lines"]
+    messages = (await api.get("/api/runs/run/conversation")).json()["messages"]
+    assert messages[-1]["parts"][0]["response"] == "Two lines"
+
+
+async def test_a_tool_call_under_the_wrong_role_does_not_cut_the_stream(api):
+    prompt = [said("tool", asks("c1"))]
+    await send(api, [step("llm.requested", prompt=prompt), step("run.completed")])
+    types = [event["type"] for event in events_of(await api.get(AG_UI))]
+    assert "TOOL_CALL_START" in types
+    assert types[-1] == "RUN_FINISHED"
 
 
 async def test_a_damaged_line_is_told_and_a_replaced_log_ends_the_stream(api, root):

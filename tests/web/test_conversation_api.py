@@ -54,6 +54,7 @@ async def test_200_turns_make_a_small_log_and_the_last_call_was_sent_all(api, ro
     assert (page["prompt"], page["response"], page["missing"]) == (story[:-1], story[-1:], 0)
     assert (await get(api, "/call", sequence=400, tail=True, limit=2))["prompt"] == story[-3:-1]
     assert (await api.get("/api/runs/run/conversation/call?sequence=401")).status_code == 404
+    assert (await api.get("/api/runs/run/conversation/call")).json()["error"]["field"] == "sequence"
 
 
 async def test_an_answer_goes_on_in_mid_sentence_from_the_cursor(api, url):

@@ -143,7 +143,7 @@ class Translator:
             if line.source is None or line.role == "system":
                 continue
             parts = stored.parts_of(line)
-            if line.role == "tool" and line.tools:
+            if line.is_result:
                 self._tools.answer(line.tools[0], parts[0]["response"])
                 continue
             agent = line.origin.agent
