@@ -10,7 +10,7 @@ from typing import NamedTuple
 from runlens_stream._support.cache import LruCache
 from runlens_stream.alerts.memory import Event
 from runlens_stream.events.entries import START, Record
-from runlens_stream.explain.calls import CallMatcher
+from runlens_stream.explain.call_tree import CallMatcher
 from runlens_stream.explain.failures import FAILURE_TYPES
 from runlens_stream.explain.recoveries import Recoveries
 

@@ -11,7 +11,8 @@ from typing import Any
 
 from runlens_stream.events.catalog import DELTA, RUN_ENDINGS
 from runlens_stream.events.parts import Part
-from runlens_stream.explain.calls import Call, CallTree, text_of
+from runlens_stream.explain.call_tree import CallTree
+from runlens_stream.explain.calls import Call, text_of
 from runlens_stream.explain.conversation_views import (
     MessageView,
     StoredMessages,

@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 from itertools import islice, takewhile
 
 from runlens_stream.events.catalog import DELTA, RUN_ENDINGS
-from runlens_stream.explain.calls import Call, CallTree, text_of
+from runlens_stream.explain.call_tree import CallTree
+from runlens_stream.explain.calls import Call, text_of
 from runlens_stream.explain.evidence import Evidence, ReportedError
 from runlens_stream.explain.failures import FAILURE_TYPES, is_failure
 from runlens_stream.explain.metrics import Fields, MetricsFold

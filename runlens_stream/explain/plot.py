@@ -2,7 +2,8 @@
 
 from pydantic import BaseModel, Field
 
-from runlens_stream.explain.calls import Call, CallTree
+from runlens_stream.explain.call_tree import CallTree
+from runlens_stream.explain.calls import Call
 
 _POINTS = 60
 _KINDS = ("llm", "tool", "hook", "retrieval")

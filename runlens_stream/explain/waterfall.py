@@ -6,7 +6,8 @@ from typing import NamedTuple
 from pydantic import BaseModel, Field
 
 from runlens_stream.events.filters import EVERY_TYPE, TypeFilter
-from runlens_stream.explain.calls import Call, CallTree, Span, by_path
+from runlens_stream.explain.call_tree import CallTree
+from runlens_stream.explain.calls import Call, Span, by_path
 
 
 class Selection(NamedTuple):

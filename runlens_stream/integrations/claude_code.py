@@ -12,7 +12,8 @@ from runlens_stream.errors import RunLensError
 from runlens_stream.events.entries import START
 from runlens_stream.events.model import check_run_id
 from runlens_stream.events.timestamps import format_timestamp
-from runlens_stream.explain.calls import Call, CallTree
+from runlens_stream.explain.call_tree import CallTree
+from runlens_stream.explain.calls import Call
 from runlens_stream.explain.outcomes import WAITING
 from runlens_stream.integrations.hook_queue import HookQueue, may_pass
 from runlens_stream.integrations.steps import ContentPolicy, Step, StepError, new_event_id

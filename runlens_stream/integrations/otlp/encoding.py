@@ -11,7 +11,8 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from runlens_stream import __version__
 from runlens_stream.events.catalog import RUN_ENDINGS
-from runlens_stream.explain.calls import Call, CallTree, text_of
+from runlens_stream.explain.call_tree import CallTree
+from runlens_stream.explain.calls import Call, text_of
 from runlens_stream.explain.metrics import Fields
 from runlens_stream.explain.model_calls import ModelCall
 

@@ -7,7 +7,7 @@ from agents.testing import ScriptedModel
 from opentelemetry import trace
 
 import runlens_stream
-from runlens_stream.explain.calls import CallTree
+from runlens_stream.explain.call_tree import CallTree
 from tests.integrations.support import counts, holds, of_type, run_python, runs_in, types
 from tests.integrations.watching import frameworks
 from tests.integrations.watching.frameworks import (
