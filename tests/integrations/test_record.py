@@ -50,7 +50,7 @@ def test_the_agents_exception_is_recorded_and_passes_through(root, error, status
     *_, tool, ending = stored(root)
     assert (tool["data"]["status"], tool["data"]["retryable"]) == (status, retryable)
     assert (ending["event_type"], ending["data"]["error_code"]) == (
-        "run.failed",
+        f"run.{status}",
         type(error).__name__,
     )
 
