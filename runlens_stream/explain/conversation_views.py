@@ -3,7 +3,6 @@
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, WithJsonSchema
-from pydantic_core import to_json
 
 from runlens_stream._support.cache import LruCache
 from runlens_stream.errors import StaleCursorError
@@ -30,7 +29,6 @@ _PART_SCHEMA = {
         **dict.fromkeys(("name", "mime_type", "format", "url"), _TEXT),
         "id": {"type": ["string", "null"]},
         "size": {"type": "integer", "description": "In bytes."},
-        "full_characters": {"type": "integer", "description": "If `max_characters` cut it."},
     },
 }
 
@@ -78,7 +76,6 @@ class ToolView(BaseModel):
     error: str | None
     call_index: int | None = Field(description="The message that asks for it.")
     result_index: int | None = Field(description="The message that has its result.")
-    result: PartView | None = Field(description="That message's part, with `with_results`.")
 
 
 class PlainMessage(BaseModel):
@@ -170,7 +167,7 @@ def _view_tool(use: ToolUse) -> ToolView:
         status=use.status,
         call_index=use.call_index,
         result_index=use.result_index,
-        **dict.fromkeys(("sequence", "end_sequence", "duration_ms", "error", "result")),
+        **dict.fromkeys(("sequence", "end_sequence", "duration_ms", "error")),
     )
     if call := use.call:
         view.sequence = call.start_sequence
@@ -205,20 +202,3 @@ class StoredMessages:
         if line.is_result:  # a tool's events may know it by another id
             return [parts[0] | {"id": line.tools[0].id}]
         return [part for number, part in enumerate(parts) if number not in line.left_out]
-
-
-def shortened(parts: list[Part], characters: int | None) -> list[Part]:
-    return parts if characters is None else [_shortened(part, characters) for part in parts]
-
-
-def _shortened(part: Part, characters: int) -> Part:
-    for key in _CONTENT_KEYS:
-        if key in part:
-            text = as_text(part[key])
-            if len(text) > characters:
-                return part | {key: text[:characters], "full_characters": len(text)}
-    return part
-
-
-def as_text(value: object) -> str:
-    return value if isinstance(value, str) else to_json(value).decode()

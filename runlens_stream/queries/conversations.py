@@ -12,7 +12,6 @@ from runlens_stream._support.cache import LruCache
 from runlens_stream._support.threads import Workers
 from runlens_stream.errors import NotFoundError, StaleCursorError
 from runlens_stream.events.entries import Position, Record, records_in
-from runlens_stream.events.parts import Part
 from runlens_stream.explain.conversation import Conversation
 from runlens_stream.explain.conversation_views import (
     AgentView,
@@ -20,12 +19,10 @@ from runlens_stream.explain.conversation_views import (
     MessageView,
     PlainMessage,
     StoredMessages,
-    shortened,
     view_agent,
     view_call,
 )
 from runlens_stream.explain.prompts import Source, prompt_sources
-from runlens_stream.explain.transcript import Line
 from runlens_stream.queries.folds import Folds
 from runlens_stream.queries.pages import REPLY_BYTES
 from runlens_stream.stores.base import PAGE_BYTES, EventStore
@@ -87,17 +84,9 @@ class Conversations:
         self._workers = workers
         self._folds = Folds(store, Conversation)
 
-    async def page(
-        self,
-        run_id: str,
-        place: Place,
-        limit: int,
-        max_characters: int | None = None,
-        *,
-        with_results: bool = False,
-    ) -> ConversationPage:
+    async def page(self, run_id: str, place: Place, limit: int) -> ConversationPage:
         async with self._folds.current(run_id) as (run, conversation):
-            reader = _Reader(self._store, run_id, max_characters)
+            reader = _Reader(self._store, run_id)
             total = len(conversation.lines)
             focus = None
             if place.at_sequence is not None and total:
@@ -107,7 +96,7 @@ class Conversations:
             anchor, indexes = _window(total, place, focus, limit)
             views: dict[int, MessageView] = {}
             for index in indexes:
-                views[index] = await reader.view(conversation, index, with_results=with_results)
+                views[index] = await reader.view(conversation, index)
                 if not reader.has_room_after(views[index]):
                     break
             await reader.check(run.head)
@@ -128,20 +117,13 @@ class Conversations:
                 cursor=str(run.head),
             )
 
-    async def call(
-        self,
-        run_id: str,
-        sequence: int,
-        place: Place,
-        limit: int,
-        max_characters: int | None = None,
-    ) -> CallPage:
+    async def call(self, run_id: str, sequence: int, place: Place, limit: int) -> CallPage:
         """Raises NotFoundError if the event is not a model call's."""
         async with self._folds.current(run_id) as (run, conversation):
             call = conversation.call_at(sequence)
             if call is None or call.span_id not in conversation.exchanges:
                 raise NotFoundError("the run has no model call with an event of this sequence")
-            reader = _Reader(self._store, run_id, max_characters)
+            reader = _Reader(self._store, run_id)
             exchange = conversation.exchanges[call.span_id]
             total = exchange.prompt_length
             anchor, indexes = _window(total, place, None, limit)
@@ -202,35 +184,24 @@ def _unanswered(conversation: Conversation, start: int, stop: int) -> list[Unans
 class _Reader:
     """Reads the messages of one page from the log."""
 
-    def __init__(self, store: EventStore, run_id: str, max_characters: int | None) -> None:
+    def __init__(self, store: EventStore, run_id: str) -> None:
         self._store = store
         self._run_id = run_id
-        self._max_characters = max_characters
         self._stored = StoredMessages()
         self._records = LruCache[int, Record](REPLY_BYTES)
         self._size = 0
 
-    async def view(
-        self, conversation: Conversation, index: int, *, with_results: bool
-    ) -> MessageView:
+    async def view(self, conversation: Conversation, index: int) -> MessageView:
         line = conversation.lines[index]
         view = conversation.view(line)
         if line.source:
-            view.parts = await self._parts(line, line.source)
-        else:
-            view.parts = shortened(view.parts, self._max_characters)
-        for tool in view.tools if with_results else ():
-            if tool.result_index not in (None, index):
-                result = conversation.lines[tool.result_index or 0]
-                if result.source:
-                    tool.result = (await self._parts(result, result.source))[0]
+            await self._load(line.source.sequence)
+            view.parts = self._stored.parts_of(line)
         return view
 
     async def message(self, source: Source) -> PlainMessage:
         await self._load(source.sequence)
-        message = self._stored.message(source)
-        parts = shortened(message["parts"], self._max_characters)
-        return PlainMessage(role=message["role"], parts=parts)
+        return PlainMessage(**self._stored.message(source))
 
     def has_room_after(self, message: PlainMessage) -> bool:
         self._size += len(to_json(message))
@@ -239,10 +210,6 @@ class _Reader:
     async def check(self, head: Position) -> None:
         """Raise StaleCursorError if the log was replaced while it was read by sequence."""
         await self._store.read(self._run_id, head)
-
-    async def _parts(self, line: Line, source: Source) -> list[Part]:
-        await self._load(source.sequence)
-        return shortened(self._stored.parts_of(line), self._max_characters)
 
     async def _load(self, sequence: int) -> None:
         if sequence in self._stored.events:

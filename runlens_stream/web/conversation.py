@@ -13,14 +13,12 @@ class _MessagesQuery(BaseModel):
     offset: Count = Field(0, description="The index of the first message.")
     tail: bool = Field(False, description="The last page.")
     before: Count | None = Field(None, description="The page that ends just before this index.")
-    max_characters: Count | None = Field(None, description="Cut each part to this length.")
 
 
 class ConversationQuery(_MessagesQuery):
     limit: int = Field(200, ge=1, le=1000)
     after_sequence: Count | None = Field(None, description="Start with messages of later events.")
     at_sequence: Count | None = Field(None, description="The page around this event's call.")
-    with_results: bool = Field(False, description="Give each tool's result with its call too.")
 
 
 class CallQuery(_MessagesQuery):
@@ -36,8 +34,6 @@ async def read_conversation(
         request.path_params["run_id"],
         Place(query.at_sequence, query.before, query.tail, query.after_sequence, query.offset),
         query.limit,
-        query.max_characters,
-        with_results=query.with_results,
     )
 
 
@@ -50,7 +46,6 @@ async def read_model_call(context: Context, request: Request, query: CallQuery) 
         query.sequence,
         Place(before=query.before, tail=query.tail, offset=query.offset),
         query.limit,
-        query.max_characters,
     )
 
 

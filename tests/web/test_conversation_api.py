@@ -94,17 +94,14 @@ async def test_more_text_than_an_event_or_a_page_holds_loses_nothing(api, query)
     assert [part["content"] for message in messages for part in message["parts"]] == texts
 
 
-async def test_a_call_can_come_with_its_result_cut_short_and_a_silent_failure_in_place(api):
+async def test_a_call_that_fails_before_it_writes_has_its_place(api):
     agent = Agent()
     story = [said("user", "Go"), said("assistant", asks("a")), result("a", {"text": "x" * 100})]
     agent.turn(story[:1], story[1])
     agent.events += tool_events("a", result={"text": "x" * 100})
     agent.events.append(step("llm.failed", None, agent.ask(story), error_message="500"))
     await send(api, agent.events)
-    page = await get(api, with_results=True, max_characters=12)
-    shown = page["messages"][1]["tools"][0]["result"]
-    assert (shown["response"], shown["full_characters"]) == ('{"text":"xxx', 111)
-    [failed] = page["unanswered"]
+    [failed] = (await get(api))["unanswered"]
     assert (failed["before_index"], failed["call"]["error"]) == (3, "500")
     assert (await get(api, limit=2))["unanswered"] == []
 

@@ -7,7 +7,6 @@ from pydantic_core import to_json
 
 from runlens_stream.events.parts import Part
 from runlens_stream.explain.calls import Call
-from runlens_stream.explain.conversation_views import as_text
 from runlens_stream.explain.transcript import ToolUse
 from runlens_stream.integrations.ag_ui.writer import Writer
 
@@ -63,7 +62,7 @@ class ToolCalls:
             self._announced.setdefault(use, self._announced.pop(call))
 
     def answer(self, use: ToolUse, result: object) -> None:
-        self._write_result(use, as_text(result), use.status)
+        self._write_result(use, _as_text(result), use.status)
 
     def close(self, tool: ToolUse | Call, call: Call) -> None:
         """A call with no result gets one, or a front end would take it for its own to run."""
@@ -90,3 +89,7 @@ class ToolCalls:
                 subagent_run_id=self._writer.subagent(announced.agent),
             )
         )
+
+
+def _as_text(value: object) -> str:
+    return value if isinstance(value, str) else to_json(value).decode()
