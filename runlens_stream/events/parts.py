@@ -130,6 +130,26 @@ def _result(value: Any) -> Any:
     return parse_if_json(value)
 
 
+def without_media_bytes(result: Any) -> Any:
+    """A tool's result, with each image or file among its blocks only named. The rest stays."""
+    if type(result) is list:
+        return [_named_if_media(block) for block in result]
+    if type(result) is dict and type(result.get("content")) is list:  # MCP's whole result
+        return result | {"content": without_media_bytes(result["content"])}
+    return _named_if_media(result)
+
+
+def _named_if_media(block: Any) -> Any:
+    """Only a MIME type tells a block from a tool's own record that has a `type` too."""
+    kind = block.get("type") if type(block) is dict else None
+    if type(kind) is not str or kind not in _MEDIA_TYPES:
+        return block
+    part = media_part(kind, block)
+    is_binary = not part.get("mime_type", "text/").startswith("text/")
+    has_bytes = is_binary and "size" in part and "size" not in block
+    return part if has_bytes else block
+
+
 def _is_content(item: object) -> bool:
     """Whether it is a block, and not a tool's own record that has a `type` too."""
     if not isinstance(item, dict) or not isinstance(item.get("type"), str):

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from runlens_stream.events.messages import Message, as_messages
-from runlens_stream.events.parts import tool_call
+from runlens_stream.events.parts import tool_call, without_media_bytes
 from runlens_stream.explain.metrics import Fields
 
 Key = Literal["prompt", "response", "arguments", "result"]
@@ -35,7 +35,8 @@ def stored_messages(event: Fields, key: Key) -> list[Message]:
         given = {name: data.get(name) for name in ("call_id", "tool_name", "arguments")}
         return [{"role": "assistant", "parts": [tool_call(given)]}]
     if key == "result" and event["event_type"].startswith("tool."):
-        part = {"type": "tool_call_response", "id": data.get("call_id"), "response": data.get(key)}
+        response = without_media_bytes(data.get(key))
+        part = {"type": "tool_call_response", "id": data.get("call_id"), "response": response}
         return [{"role": "tool", "parts": [part]}]
     return as_messages(data.get(key), "user" if key == "prompt" else "assistant")
 

@@ -110,3 +110,27 @@ def test_the_docs_example_prints_its_conversation(tmp_path):
     command = [sys.executable, "-c", first_block("conversation.md", "python")]
     printed = subprocess.check_output(command, cwd=tmp_path, env=environment(), text=True)
     assert printed == "user Hello?\nassistant Good morning.\n"
+
+
+IMAGE = {"type": "image", "mime_type": "image/png", "size": 6}
+CAPTION = {"type": "text", "text": "The screen"}
+MCP_IMAGE = {"type": "image", "data": "AAAAAAAA", "mimeType": "image/png"}
+OWN_RECORDS = [
+    {"type": "file", "data": "its lines"},
+    {"type": "file", "mime_type": "text/plain", "content": "its lines"},
+    {"type": "file", "mime_type": "image/png", "size": 6, "owner": "ada"},
+]
+
+
+@pytest.mark.parametrize(
+    ("given", "shown"),
+    [
+        ([CAPTION, MCP_IMAGE], [CAPTION, IMAGE]),
+        ({"content": [MCP_IMAGE], "isError": False}, {"content": [IMAGE], "isError": False}),
+        ({"type": "image", "image_url": "data:image/png;base64,AAAAAAAA"}, IMAGE),
+        (OWN_RECORDS, OWN_RECORDS),
+    ],
+)
+async def test_an_image_that_a_tool_gives_is_named_without_its_bytes(api, given, shown):
+    await send(api, tool_events("a", result=given))
+    assert (await get(api))["messages"][-1]["parts"][0]["response"] == shown
