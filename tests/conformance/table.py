@@ -6,7 +6,7 @@ from tests.conformance.environments import PROJECT
 from tests.conformance.judge import ASPECTS
 from tests.conformance.scenarios import SCENARIOS
 
-PAGE = PROJECT / "docs" / "conformance.md"
+PAGE = PROJECT / "docs" / "agents.md"
 _RESULTS = re.compile(r"(?<=<!-- results -->\n).*(?=<!-- end of results -->)", re.DOTALL)
 
 
