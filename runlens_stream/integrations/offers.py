@@ -62,7 +62,7 @@ class ToolResult(NamedTuple):
         """By its outcome or, as most formats give none, an `error` field or an error's wording."""
         if self.outcome not in (None, "failed"):
             return None
-        text = _text_of(self.content)
+        text = text_in(self.content)
         if text.startswith("{") and "rror" in text[:_READ_CHARACTERS]:
             fields = parse_if_json(text)
         else:
@@ -73,19 +73,19 @@ class ToolResult(NamedTuple):
         if not isinstance(fields, dict):
             return None
         if fields.get("isError") is True or fields.get("is_error") is True:
-            return StepError("tool_error", _text_of(fields.get("content")) or None)
+            return StepError("tool_error", text_in(fields.get("content")) or None)
         error = fields.get("error")
         if error and isinstance(error, str | dict):
-            return StepError("tool_error", _text_of(error) or None)
+            return StepError("tool_error", text_in(error) or None)
         return None
 
 
-def _text_of(content: object) -> str:
+def text_in(content: object) -> str:
     match content:
         case str():
             return content
         case list():
-            return "\n".join(filter(None, map(_text_of, content)))
+            return "\n".join(filter(None, map(text_in, content)))
         case {"text": str(text)} | {"message": str(text)}:
             return text
     return ""

@@ -8,9 +8,10 @@ import json
 import operator
 import os
 import random
+import re
 import time
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from runlens_stream.events.messages import Message, as_messages
@@ -34,6 +35,8 @@ CANCELLATIONS = (
 )
 
 _CAUSES = 5
+# Where pydantic and LangGraph repeat, in an error, the arguments or the answer that they refuse.
+_QUOTED_CONTENT = re.compile(r"(?<=, )input_value=.{0,200}?, (?=input_type=)| with kwargs \{.*")
 _FINISH_REASONS = {
     word: reason
     for reason, words in {
@@ -60,6 +63,11 @@ class StepError:
     @property
     def is_cancellation(self) -> bool:
         return self.status == "cancelled"
+
+    def without_content(self) -> "StepError":
+        message = self.message and _QUOTED_CONTENT.sub("", self.message)
+        causes = [_QUOTED_CONTENT.sub("", cause) for cause in self.caused_by or ()]
+        return replace(self, message=message, caused_by=causes or None)
 
     @staticmethod
     def of(error: BaseException | None) -> "StepError | None":

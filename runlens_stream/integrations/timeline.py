@@ -6,7 +6,7 @@ from typing import Any
 from runlens_stream.explain.outcomes import WAITING
 from runlens_stream.integrations.history import History, spread
 from runlens_stream.integrations.offers import Offer, Offers, ToolResult
-from runlens_stream.integrations.steps import Step, StepError
+from runlens_stream.integrations.steps import ContentPolicy, Step, StepError
 
 Event = dict[str, Any]
 
@@ -141,7 +141,7 @@ class Timeline:
             events.append(self._request(tool, offer.parent))
         return events + self.close(tool)
 
-    def note_result(self, result: ToolResult, output: object, at: float) -> list[Event]:
+    def note_result(self, result: ToolResult, content: ContentPolicy, at: float) -> list[Event]:
         """End the call that a model is told the result of, unless its tool was seen to run."""
         offer = self.offers.take(result.call_id)
         waiting = self._pending.get(result.call_id) or self._resumable.get(result.call_id)
@@ -151,11 +151,13 @@ class Timeline:
             return []
         tool = offer.tool
         failure = result.failure()
+        if failure and not content.capture:
+            failure = failure.without_content()
         # Frameworks tell a model of a person's refusal as they do of an error.
         if result.outcome == "refused" or (failure and offer.has_waited and not tool.failure):
             tool.approval = "denied"
         tool.failure = failure or tool.failure
-        tool.output = output
+        tool.output = content.keep(result.content)
         tool.ended = at
         # A tool that ran under another name may have been this one.
         is_doubtful = self.offers.has_strangers and not (offer.is_announced or tool.failure)

@@ -1,87 +1,27 @@
 """Steps that are under way in this process, and how they nest across frameworks."""
 
 import itertools
-import os
-import re
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property, partial
+from collections.abc import Callable
+from functools import partial
 from types import FrameType
-from typing import Any
 
-from runlens_stream.events.sanitize import sanitize_text
-from runlens_stream.integrations.offers import ToolResult
+from runlens_stream.integrations.recording.accounts import add_answer, add_request
+from runlens_stream.integrations.recording.live_run import LiveRun
 from runlens_stream.integrations.recording.live_text import LiveText
-from runlens_stream.integrations.recording.recorder import Recorder
-from runlens_stream.integrations.recording.roots import Root
 from runlens_stream.integrations.recording.termination import sigterm, termination_error
 from runlens_stream.integrations.steps import (
     SHOWN,
-    ContentPolicy,
     Step,
     StepError,
     is_repeat,
-    new_event_id,
 )
-from runlens_stream.integrations.timeline import Event, Timeline
 
 RECORD_SOURCE = "agent"
 
 _serials = itertools.count()
-
-# Of a model call: what a framework's account keeps, and where the wire's knows better.
-_FRAMEWORKS_FIRST = ("name", "provider", "operation", "input")
-_WIRES_FIRST = ("output", "finish_reason", "attempts", "retried", "first_token_ms", "cost_usd")
-
-
-def new_run_id(name: str | None) -> str:
-    words = re.findall(r"[a-z0-9]+", sanitize_text(name or "").lower())
-    stamp = time.strftime("%Y%m%d-%H%M%S", time.gmtime())
-    return f"{'-'.join(words)[:48] or 'run'}-{stamp}-{os.urandom(4).hex()}"
-
-
-def _absolute(workspace: Root | None) -> str | None:
-    """With none given, the working directory, unless that has been deleted."""
-    try:
-        return os.path.abspath(os.path.expanduser(workspace or "."))
-    except OSError:
-        return None
-
-
-class LiveRun:
-    def __init__(
-        self, recorder: Recorder, run_id: str, source: str, workspace: Root | None
-    ) -> None:
-        self.recorder = recorder
-        self.workspace = _absolute(workspace)
-        self.run_id = run_id
-        self.timeline = Timeline(source)
-
-    @cached_property
-    def folder(self) -> str:
-        """As the store names it, since paths inside it are stored as relative ones."""
-        return os.path.join(self.recorder.root.resolve(), self.run_id)
-
-    def begin(self, step: Step) -> None:
-        self.recorder.send(self.run_id, self.timeline.start(step), self.workspace, begins=True)
-
-    def send(self, events: Sequence[Event]) -> None:
-        if events:
-            self.recorder.send(self.run_id, events, self.workspace)
-
-    def wait(self) -> None:
-        """Say that it waits for a person, while its outermost call stays open."""
-        self.send([self.timeline.wait(new_event_id(), time.time())])
-
-    def go_on(self) -> None:
-        self.send([self.timeline.go_on(new_event_id(), time.time())])
-
-    def note_results(self, results: Iterable[ToolResult], content: ContentPolicy) -> None:
-        """Record the tool calls that a model is told of, and that nothing else has reported."""
-        for result in results:
-            self.send(self.timeline.note_result(result, content.keep(result.content), time.time()))
 
 
 class LiveCall:
@@ -95,6 +35,7 @@ class LiveCall:
         *,
         run: LiveRun | None = None,
         begin_run: Callable[[Step], LiveRun] | None = None,
+        quotes_content: bool = True,
     ) -> None:
         self.step = step
         self.source = source
@@ -109,6 +50,7 @@ class LiveCall:
         self.run = run
         self.is_root = self.is_shown = self.is_closed = False
         self._begin_run = begin_run
+        self._quotes_content = quotes_content  # in its error's message
         self._last_agent_failure: StepError | None = None
         self._error_at_start = id(sys.exception())  # one that is being cleaned up after
         self._read_wire: Callable[[], None] | None = None
@@ -143,7 +85,7 @@ class LiveCall:
             was_shown = self.is_shown
             self.open()
             if was_shown and self.run and not self.step.input:
-                self._describe_request()
+                add_request(self.step, wire)
                 self.run.send(self.run.timeline.late_prompt(self.step))
 
     def open(self) -> None:
@@ -153,7 +95,8 @@ class LiveCall:
                 return
             if refresh := self.refresh:
                 self.step = refresh()
-            self._describe_request()
+            if self.wire:
+                add_request(self.step, self.wire)
             if self.step.kind != "other":
                 self._place()
 
@@ -188,7 +131,7 @@ class LiveCall:
         self._text_source = source, capture
         self.step.first_token_ms = round((time.time() - self.step.started) * 1000, 3)
         self._live_text = LiveText(
-            partial(_send_delta, self.run, self.step.id),
+            partial(self.run.send_delta, self.step.id),
             capture=capture,
             workspace=self.run.workspace,
             run_dir=self.run.folder,
@@ -214,49 +157,22 @@ class LiveCall:
             self.step = step = final or self.step
             step.ended = step.ended or time.time()
             self.open()
-            self._take_from_wire()
-            step = self.step
+            if self.wire:
+                is_recorded = self.source == RECORD_SOURCE
+                add_answer(step, self.wire, is_recorded=is_recorded, is_run=self.is_root)
             if step.is_failure_unknown:
                 step.failure = self.unreported_failure or step.failure
             if self._is_cut_by_sigterm():
                 step.failure = termination_error()
                 if self.is_shown and not self.is_root:  # only the run has failed
                     step.failure.status = "cancelled"
+            if step.failure and not self._quotes_content:
+                step.failure = step.failure.without_content()
             self.is_closed = True
             self._write_ending()
-            step.input = step.output = self.model_call = self.wire = self._read_wire = (
-                self._live_text
-            ) = None
-
-    def _describe_request(self) -> None:
-        for name in _FRAMEWORKS_FIRST if self.wire else ():
-            setattr(self.step, name, getattr(self.step, name) or getattr(self.wire, name))
-
-    def _take_from_wire(self) -> None:
-        step, wire = self.step, self.wire
-        if wire is None:
-            return
-        self._describe_request()
-        for name in _WIRES_FIRST:
-            setattr(step, name, getattr(wire, name) or getattr(step, name))
-        step.offers = ()
-        # Answered after all, by a fallback that does not use these SDKs.
-        is_made_good = (
-            step.failure is None
-            and any((step.usage or {}).values())
-            and not (wire.usage or wire.first_token_ms)
-        )
-        is_recorded = self.source == RECORD_SOURCE
-        if is_recorded:  # what its author hands over stands
-            step.usage = (wire.usage or {}) | (step.usage or {}) or None
-        else:  # a framework says 0 for what was not reported
-            step.usage = wire.usage or (step.usage if any((step.usage or {}).values()) else None)
-        if wire.finish_reason and not is_recorded:  # some frameworks time what did not stream
-            step.first_token_ms = wire.first_token_ms
-        if wire.failure and step.is_failure_unknown and not is_made_good:
-            step.failure = wire.failure
-        elif wire.finish_reason and not (wire.failure or is_recorded or self.is_root):
-            step.failure = None  # the model has answered, whatever the framework made of that
+            # Closed calls are kept for a while, so they let go of their content.
+            step.input = step.output = None
+            self.model_call = self.wire = self._read_wire = self._live_text = None
 
     def _is_cut_by_sigterm(self) -> bool:
         error = sys.exception()
@@ -304,10 +220,3 @@ class LiveCall:
             if step.is_workflow:
                 step.failure = step.failure or self._last_agent_failure
             run.send(run.timeline.finish(step))
-
-
-def _send_delta(run: LiveRun, call_id: str, data: dict[str, Any]) -> None:
-    source = run.timeline.source
-    run.send(
-        [{"event_type": "llm.delta", "source": source, "data": data, "parent_event_id": call_id}]
-    )

@@ -5,13 +5,14 @@ for each item, so a block that a generator holds open is also known by that gene
 Nothing here guesses: code that is inside no call by these rules has none.
 """
 
-import contextlib
 import inspect
 import sys
 from collections.abc import Iterator
 from contextvars import ContextVar
 from types import FrameType
 from typing import TYPE_CHECKING
+
+from runlens_stream.integrations.recording.leaving import Leaving
 
 if TYPE_CHECKING:
     from runlens_stream.integrations.recording.calls import LiveCall
@@ -51,14 +52,10 @@ def make_current(call: "LiveCall") -> None:
     _current.set(call)
 
 
-@contextlib.contextmanager
-def inside(call: "LiveCall | None") -> Iterator[None]:
-    """Make a call current for a block only."""
+def inside(call: "LiveCall | None") -> Leaving:
+    """Make a call current, from now to the end of the `with` block."""
     token = _current.set(call)
-    try:
-        yield
-    finally:
-        _current.reset(token)
+    return Leaving(lambda _: _current.reset(token))
 
 
 def hold_in_generators(call: "LiveCall", frame: FrameType | None) -> list[FrameType]:

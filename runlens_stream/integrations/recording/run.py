@@ -17,7 +17,8 @@ from runlens_stream.events.parts import parse_if_json
 from runlens_stream.events.sanitizing.paths import own_folders
 from runlens_stream.integrations.recording import context
 from runlens_stream.integrations.recording.calls import RECORD_SOURCE as SOURCE
-from runlens_stream.integrations.recording.calls import LiveCall, LiveRun, new_run_id
+from runlens_stream.integrations.recording.calls import LiveCall
+from runlens_stream.integrations.recording.live_run import LiveRun, new_run_id
 from runlens_stream.integrations.recording.recorder import recorder_for
 from runlens_stream.integrations.recording.roots import Root
 from runlens_stream.integrations.steps import (

@@ -15,7 +15,7 @@ from runlens_stream.integrations.offers import Offer
 from runlens_stream.integrations.recording.calls import RECORD_SOURCE, LiveCall
 from runlens_stream.integrations.recording.context import current_call, enclosing
 from runlens_stream.integrations.steps import Step, StepError
-from runlens_stream.integrations.watching.loops import Loop, Loops
+from runlens_stream.integrations.watching.loops import Loop
 from runlens_stream.integrations.watching.tracer import Tracer
 from runlens_stream.integrations.wire.body import EventStream, WholeBody
 from runlens_stream.integrations.wire.dialect import Answer, Dialect, Request
@@ -24,12 +24,9 @@ _WRITER = "wire"
 
 
 class Exchange:
-    def __init__(
-        self, tracer: Tracer, loops: Loops, source: str, dialect: Dialect, step: Step
-    ) -> None:
+    def __init__(self, tracer: Tracer, source: str, dialect: Dialect, step: Step) -> None:
         self.is_over = False
         self._tracer = tracer
-        self._loops = loops
         self._source = source
         self._dialect = dialect
         self._step = step
@@ -94,7 +91,7 @@ class Exchange:
         if not step.failure:
             self._note_tools(call, answer)
         if self._loop:
-            self._loops.leave(self._loop, self._request, answer, step.failure)
+            self._tracer.loops.leave(self._loop, self._request, answer, step.failure)
 
     def _begin(self, content: bytes) -> None:
         step = self._step
@@ -111,10 +108,10 @@ class Exchange:
         while around and around.step.kind == "llm":  # a stream, whose reader makes another call
             around = next(enclosing(around.outer), None)
         if not (around and around.find_run()):
-            self._loop = self._loops.enter(self._request, step.name, self._source)
+            self._loop = self._tracer.loops.enter(self._request, step.name, self._source)
             around = self._loop.root
         self._note_results(around)
-        self._call = LiveCall(step, self._source, around)
+        self._call = LiveCall(step, self._source, around, quotes_content=self._content.capture)
         self._call.open()
 
     def _join(self, call: LiveCall) -> None:

@@ -10,12 +10,16 @@ import sys
 import threading
 from contextvars import ContextVar
 from multiprocessing.util import Finalize
+from typing import TYPE_CHECKING
 
 from runlens_stream._support.cache import LruCache
-from runlens_stream.integrations.recording.calls import LiveCall, LiveRun
+from runlens_stream.integrations.recording.calls import LiveCall
+from runlens_stream.integrations.recording.live_run import LiveRun
 from runlens_stream.integrations.steps import Step, StepError
-from runlens_stream.integrations.watching.tracer import Tracer
 from runlens_stream.integrations.wire.dialect import Answer, Request
+
+if TYPE_CHECKING:
+    from runlens_stream.integrations.watching.tracer import Tracer
 
 _UNIQUE_ID_CHARACTERS = 20  # OpenAI's and Anthropic's are longer, and counters are shorter
 _REMEMBERED_LOOPS = 10_000
@@ -26,12 +30,16 @@ class Loop:
         self.run = run
         self.root: LiveCall | None = None
         self.awaited: list[str] = []  # call ids
-        self.question = 0
+        self.question: int | None = None  # a hash of the last thing that the user said
         self.answer_id: str | None = None
 
     @property
     def has_ended(self) -> bool:
         return self.root is None or self.root.is_closed
+
+    def has_offered(self, tool: Step) -> bool:
+        offered = [(offer.tool.name, offer.tool.digest) for offer in self.run.timeline.offers]
+        return (tool.name, tool.digest) in offered
 
     def end(self, failure: StepError | None) -> None:
         if self.root and not self.has_ended:
@@ -45,7 +53,7 @@ _latest: ContextVar[Loop | None] = ContextVar("runlens_loop", default=None)
 class Loops:
     """Any thread may use it."""
 
-    def __init__(self, tracer: Tracer) -> None:
+    def __init__(self, tracer: "Tracer") -> None:
         self._tracer = tracer
         self._begin_process()
         os.register_at_fork(after_in_child=self._begin_process)
@@ -64,14 +72,21 @@ class Loops:
                 self._forget(loop)  # so that a second request with these results is no part of it
         step = Step("agent", model)
         step.label(
-            session_id=request.session_id, user_id=request.user_id, metadata=request.metadata
+            session_id=request.session_id,
+            user_id=request.user_id,
+            tags=request.tags,
+            metadata=request.metadata,
         )
         loop = loop or Loop(self._tracer.new_run(source, step))
         if loop.has_ended:
             run = loop.run
-            loop.root = LiveCall(step, source, None, begin_run=lambda _: run)
+            quotes_content = self._tracer.content.capture
+            loop.root = LiveCall(
+                step, source, None, begin_run=lambda _: run, quotes_content=quotes_content
+            )
             loop.root.open()
-        loop.question = _digest(request.question)
+        if request.questions:
+            loop.question = hash(request.questions[-1])
         _latest.set(loop)
         return loop
 
@@ -87,20 +102,27 @@ class Loops:
         if failure or request.forces_tool or not answer.tool_calls:
             loop.end(failure)
 
+    def asking_for(self, tool: Step) -> LiveCall | None:
+        """The root of the loop whose model asked for this tool call."""
+        latest = _latest.get()
+        with self._lock:
+            if tool.call_id:
+                loops = self._awaiting.get(tool.call_id, [])
+            else:
+                loops = [latest] if latest else []
+            if len(tool.call_id or "") < _UNIQUE_ID_CHARACTERS:
+                loops = [loop for loop in loops if loop.has_offered(tool)]
+            loop = _only(loops)
+        return loop.root if loop and not loop.has_ended else None
+
     def _find(self, request: Request) -> Loop | None:
         for result in reversed(request.results):
             loops = self._awaiting.get(result.call_id, [])
-            if request.follows:
-                alike = [loop for loop in loops if loop.answer_id == request.follows]
-            else:
-                question = _digest(request.question)
-                alike = [loop for loop in loops if loop.question == question]
+            alike = _going_on(loops, request)
             if not alike and len(result.call_id) >= _UNIQUE_ID_CHARACTERS:
                 alike = loops
-            if _latest.get() in alike:
-                return _latest.get()
-            if len(alike) == 1:
-                return alike[0]
+            if loop := _only(alike):
+                return loop
         return None
 
     def _remember(self, loop: Loop) -> None:
@@ -136,5 +158,21 @@ class Loops:
         loop.end(failure or StepError("no_result", cause, status="cancelled"))
 
 
-def _digest(question: object) -> int:
-    return hash(repr(question))
+def _going_on(loops: list[Loop], request: Request) -> list[Loop]:
+    """Those that a request could go on with, by what it says beside the results."""
+    if request.follows:
+        return [loop for loop in loops if loop.answer_id == request.follows]
+    if not request.questions:  # the provider keeps the conversation
+        return loops
+    for question in reversed(request.questions):  # a program may add a remark to its results
+        if alike := [loop for loop in loops if loop.question == hash(question)]:
+            return alike
+    return []
+
+
+def _only(loops: list[Loop]) -> Loop | None:
+    """This thread's or task's own, or else the one that there is."""
+    latest = _latest.get()
+    if latest in loops:
+        return latest
+    return loops[0] if len(loops) == 1 else None

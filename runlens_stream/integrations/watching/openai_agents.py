@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from agents import Usage
+from agents import Usage, exceptions
 from agents.tracing import (
     AgentSpanData,
     FunctionSpanData,
@@ -29,7 +29,7 @@ from wrapt import wrap_function_wrapper
 
 from runlens_stream._support.cache import LruCache
 from runlens_stream.integrations.recording.calls import LiveCall
-from runlens_stream.integrations.recording.context import current_call
+from runlens_stream.integrations.recording.context import current_call, enclosing, make_current
 from runlens_stream.integrations.steps import Step, StepError, usage_of
 from runlens_stream.integrations.watching.tracer import Tracer
 
@@ -46,7 +46,10 @@ class RunLensTraceProcessor(TracingProcessor):
         self._answered: LruCache[LiveCall, None] = LruCache(10_000)  # by their models' spans
         add_trace_processor(self)
         wrap_function_wrapper("agents.tracing.spans", "SpanImpl.set_error", self._on_set_error)
+        wrap_function_wrapper("agents.tracing.traces", "TraceImpl.__enter__", self._on_enter)
         wrap_function_wrapper(DefaultTraceProvider, "set_processors", self._stay_registered)
+        if hasattr(exceptions, "ToolTimeoutError"):
+            wrap_function_wrapper(exceptions, "ToolTimeoutError.__init__", self._on_timeout)
         knows_approvals = hasattr(TracingProcessor, "on_function_tool_call_id")
         if knows_approvals and not hasattr(TracingProcessor, "on_local_tool_start"):  # before 0.30
             runner = "agents.run_internal.tool_execution"
@@ -159,6 +162,23 @@ class RunLensTraceProcessor(TracingProcessor):
             if call and call.step.kind == "tool":
                 call.unreported_failure = self._tracer.escaping(SOURCE, span.span_id)
         return set_error(*args, **kwargs)
+
+    def _on_enter(self, enter: Callable[..., Any], trace: Trace, args: Any, kwargs: Any) -> Any:
+        """All in a `with trace()` is in its run. The runner's own trace may outlast its caller."""
+        entered = enter(*args, **kwargs)
+        with self._tracer.guard():
+            call = self._tracer.find(SOURCE, trace.trace_id)
+            if call and call not in enclosing(current_call()):
+                make_current(call)
+        return entered
+
+    def _on_timeout(self, init: Callable[..., None], error: Any, args: Any, kwargs: Any) -> None:
+        """By default the SDK makes a result of this error, and the span shows a success."""
+        init(*args, **kwargs)
+        with self._tracer.guard():
+            tool = current_call()
+            if tool and tool.step.kind == "tool" and tool.step.name == error.tool_name:
+                tool.unreported_failure = StepError(type(error).__name__, str(error), True)
 
     def _resume_trace(self, span: Span[Any]) -> None:
         """A run that goes on after an approval reports neither a trace's start nor its end."""

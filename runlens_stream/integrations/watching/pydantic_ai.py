@@ -1,6 +1,5 @@
 """The capability that is added to each run of a pydantic-ai agent."""
 
-import contextlib
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from pydantic import ValidationError
 from pydantic_ai import Agent, DeferredToolRequests, RunContext, capabilities, exceptions, messages
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 from pydantic_ai.models import ModelRequestContext
+from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.instrumented import InstrumentationSettings
 from pydantic_ai.result import AgentStream
 from wrapt import wrap_function_wrapper
@@ -17,6 +17,7 @@ from wrapt import wrap_function_wrapper
 from runlens_stream.events.messages import Message
 from runlens_stream.integrations.offers import Outcome, ToolCall, ToolResult
 from runlens_stream.integrations.recording.calls import LiveCall
+from runlens_stream.integrations.recording.leaving import Leaving
 from runlens_stream.integrations.steps import Step, StepError, finish_reason_of, usage_of
 from runlens_stream.integrations.watching.tracer import Tracer
 
@@ -57,10 +58,11 @@ class RunLens(AbstractCapability[Any]):
         return capabilities.abstract.DurableTraits(safe_at_runtime=True)
 
     async def wrap_run(self, ctx: RunContext[Any], *, handler: Callable[[], Awaitable[Any]]) -> Any:
-        with self._following(ctx.run_id, None, lambda: _agent(ctx)) as step:
+        with self._following(ctx.run_id, None, lambda: _agent(ctx)):
             result = await handler()
             with self.tracer.guard():
-                self._read_result(step, result.output)
+                if agent := self.tracer.find(SOURCE, ctx.run_id):
+                    self._read_result(agent.step, result.output)
             return result
 
     async def wrap_model_request(
@@ -88,11 +90,12 @@ class RunLens(AbstractCapability[Any]):
         **_: Any,
     ) -> Any:
         key = ctx.run_id, call.tool_call_id
-        with self._following(key, ctx.run_id, lambda: self._tool(call), ctx) as step:
+        with self._following(key, ctx.run_id, lambda: self._tool(call), ctx):
             result = await handler(args)
             with self.tracer.guard():
                 value = result.return_value if isinstance(result, messages.ToolReturn) else result
-                step.output = self.tracer.content.keep(value)
+                if tool := self.tracer.find(SOURCE, key):
+                    tool.step.output = self.tracer.content.keep(value)
             return result
 
     async def on_tool_validate_error(
@@ -129,14 +132,13 @@ class RunLens(AbstractCapability[Any]):
             if not getattr(events, "ag_running", True):
                 await events.aclose()
 
-    @contextlib.contextmanager
     def _following(
         self,
         key: object,
         parent_key: object,
         describe: Callable[[], Step],
         tool_context: RunContext[Any] | None = None,
-    ) -> Iterator[Step]:
+    ) -> Leaving:
         step = Step("other")
         with self.tracer.guard():
             step = describe()
@@ -144,15 +146,15 @@ class RunLens(AbstractCapability[Any]):
             call.open()
             if step.kind == "llm" and call.parent:  # a stream is opened by the task that reads it
                 call.parent.model_call = call
-        try:
-            yield step
-        except BaseException as error:
-            with self.tracer.guard():
-                _read_error(step, error, tool_context)
-            raise
-        finally:
+
+        def leave(error: BaseException | None) -> None:
+            if error is not None:
+                with self.tracer.guard():
+                    _read_error(step, error, tool_context)
             with self.tracer.guard():
                 self.tracer.end(SOURCE, key)
+
+        return Leaving(leave)
 
     def _read_result(self, step: Step, output: object) -> None:
         if isinstance(output, DeferredToolRequests):
@@ -180,6 +182,9 @@ class RunLens(AbstractCapability[Any]):
         self, call: LiveCall, request: ModelRequestContext, response: messages.ModelResponse
     ) -> None:
         step, usage = call.step, response.usage
+        if isinstance(request.model, FallbackModel):  # whose own name lists all of its models
+            step.name = response.model_name
+            step.provider = response.provider_name
         if usage.input_tokens or usage.output_tokens:  # its 0 is unknown
             step.usage = usage_of(
                 usage.input_tokens,

@@ -15,9 +15,9 @@ from typing import Any
 
 from wrapt import register_post_import_hook, wrap_function_wrapper
 
+from runlens_stream.integrations.recording.leaving import Leaving
 from runlens_stream.integrations.steps import Step, StepError
 from runlens_stream.integrations.watching.exchange import Exchange
-from runlens_stream.integrations.watching.loops import Loops
 from runlens_stream.integrations.watching.tap import Tap
 from runlens_stream.integrations.watching.tracer import Tracer
 from runlens_stream.integrations.wire.chat import ChatCompletions, Embeddings
@@ -51,7 +51,6 @@ _sending: ContextVar[_Sending | None] = ContextVar("runlens_sending", default=No
 
 class Sdks:
     def __init__(self, tracer: Tracer) -> None:
-        self.loops = Loops(tracer)
         self._tracer = tracer
         self._awaits_http = False
 
@@ -103,26 +102,21 @@ class Sdks:
                 body = options.json_data if isinstance(options.json_data, dict) else {}
                 model = body.get("model")
                 step = Step("llm", model if isinstance(model, str) else None, provider=sdk)
-                exchange = Exchange(self._tracer, self.loops, sdk, dialect(), step)
+                exchange = Exchange(self._tracer, sdk, dialect(), step)
                 return _Sending(exchange, options, client._client)
         return None
 
-    @contextlib.contextmanager
-    def _calling(self, sending: _Sending) -> Iterator[None]:
+    def _calling(self, sending: _Sending) -> Leaving:
         token = _sending.set(sending)
-        try:
-            yield
-        except BaseException as error:
-            with self._tracer.guard():
-                _conclude(self._tracer, sending, error)
-            raise
-        else:
-            with self._tracer.guard():
-                _conclude(self._tracer, sending, None)
-        finally:
-            sending.response = sending.options = sending.http_client = None
+
+        def leave(error: BaseException | None) -> None:
             with contextlib.suppress(ValueError):  # a coroutine may be collected in any context
                 _sending.reset(token)
+            with self._tracer.guard():
+                _conclude(self._tracer, sending, error)
+            sending.response = sending.options = sending.http_client = None
+
+        return Leaving(leave)
 
     def _send(self, wrapped: Wrapped, http_client: Any, args: Any, kwargs: Any) -> Any:
         sending = _sending.get()
@@ -140,18 +134,19 @@ class Sdks:
             sending.response = await wrapped(*args, **kwargs)
             return sending.response
 
-    @contextlib.contextmanager
-    def _attempt(self, sending: _Sending, args: Any, kwargs: Any) -> Iterator[None]:
+    def _attempt(self, sending: _Sending, args: Any, kwargs: Any) -> Leaving:
         sending.response = None
         with self._tracer.guard():
             request = args[0] if args else kwargs["request"]
             sending.exchange.attempt(request.content)
-        try:
-            yield
-        except BaseException as error:
-            sending.exchange.attempt_failed(error)
-            raise
-        sending.exchange.attempt_answered(sending.response.status_code)
+
+        def leave(error: BaseException | None) -> None:
+            if error is None:
+                sending.exchange.attempt_answered(sending.response.status_code)
+            else:
+                sending.exchange.attempt_failed(error)
+
+        return Leaving(leave)
 
 
 def _family(cls: Any) -> Iterator[type]:

@@ -8,13 +8,15 @@ from functools import partial
 
 from runlens_stream._support.cache import LruCache
 from runlens_stream.integrations.offers import Offer, ToolCall
-from runlens_stream.integrations.recording.calls import LiveCall, LiveRun, new_run_id
+from runlens_stream.integrations.recording.calls import LiveCall
 from runlens_stream.integrations.recording.context import current_call, enclosing, make_current
+from runlens_stream.integrations.recording.live_run import LiveRun, new_run_id
 from runlens_stream.integrations.recording.recorder import Recorder
 from runlens_stream.integrations.recording.roots import Root
 from runlens_stream.integrations.recording.termination import sigterm
 from runlens_stream.integrations.recording.timer import timer
 from runlens_stream.integrations.steps import ContentPolicy, Step, StepError
+from runlens_stream.integrations.watching.loops import Loops
 
 # Frameworks name a call's model or id just after its start: up to about half of this.
 _SETTLING_SECONDS = 0.05
@@ -25,6 +27,7 @@ class Tracer:
 
     def __init__(self, recorder: Recorder, capture_content: bool) -> None:
         self.point_at(recorder, capture_content, None)
+        self.loops = Loops(self)
         self._open: LruCache[Hashable, tuple[LiveCall, int]] = LruCache(100_000)  # some never end
         self._closed = LruCache[Hashable, LiveCall](4096)  # for children that outlive them
 
@@ -66,7 +69,13 @@ class Tracer:
         if parent is None or (around and around.source != source and around.serial > parent.serial):
             parent = around
         if self.is_active:
-            call = LiveCall(step, source, parent, begin_run=lambda step: self._run(source, step))
+            call = LiveCall(
+                step,
+                source,
+                parent,
+                begin_run=partial(self._run, source),
+                quotes_content=self.content.capture,
+            )
         else:
             call = LiveCall(step, source, None)
         if encloses:

@@ -123,7 +123,7 @@ class Watch:
         """Record no further runs, and finish writing and forwarding."""
         self._tracer.is_active = False
         set_watched_root(None)
-        self._sdks.loops.give_up_all()
+        self._tracer.loops.give_up_all()
         self._tracer.recorder.close()
 
     def start(

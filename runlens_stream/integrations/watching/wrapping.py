@@ -85,11 +85,9 @@ class Invocation:
     def __enter__(self) -> None:
         """For a stretch of the method's own code. An exception from it ends the call."""
         self._inside = inside(self.call)
-        self._inside.__enter__()
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        # Not handed the error: contextlib assigns to it, which a frozen dataclass refuses.
-        self._inside.__exit__(None, None, None)
+        self._inside.__exit__(kind, error, traceback)
         if error is not None:
             self._finish(self.raised, error)
 

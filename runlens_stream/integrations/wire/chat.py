@@ -14,6 +14,7 @@ from runlens_stream.integrations.wire.dialect import (
     inner,
     joined,
     objects,
+    questions_in,
     reported_cost,
     reported_error,
     tool_names,
@@ -32,14 +33,13 @@ class ChatCompletions(Dialect):
     def read_request(self, body: Json) -> Request:
         messages = objects(body.get("messages"))
         latest = takewhile(lambda message: message.get("role") != "assistant", reversed(messages))
-        questions = (message for message in reversed(messages) if message.get("role") == "user")
         return Request(
             results=[
                 ToolResult(message["tool_call_id"], message.get("content"))
                 for message in reversed(list(latest))
                 if isinstance(message.get("tool_call_id"), str)
             ],
-            question=next(questions, None),
+            questions=questions_in(messages),
             tools=tool_names(_definition(tool).get("name") for tool in objects(body.get("tools"))),
             forces_tool=inner(body, "tool_choice").get("type") == "function",
             user_id=body.get("user") or body.get("safety_identifier"),

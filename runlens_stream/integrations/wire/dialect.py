@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
-from runlens_stream.integrations.offers import ToolCall, ToolResult
+from runlens_stream.integrations.offers import ToolCall, ToolResult, text_in
 from runlens_stream.integrations.steps import StepError
 
 Json = dict[str, Any]
@@ -17,12 +17,13 @@ OnChunk = Callable[[str, str], None]
 @dataclass(slots=True)
 class Request:
     results: list[ToolResult] = field(default_factory=list)  # those since the model last spoke
-    question: Any = None  # the last thing that the user said
+    questions: list[str] = field(default_factory=list)  # all that the user said, in order
     follows: str | None = None  # the id of an answer that the provider keeps
     tools: set[str] | None = None  # None if the request does not name them all
     forces_tool: bool = False  # which is how many programs ask for a structured answer
     session_id: Any = None
     user_id: Any = None
+    tags: list[str] | None = None
     metadata: Json | None = None
 
 
@@ -92,6 +93,12 @@ def objects(value: object) -> list[Json]:
 def inner(fields: Json, key: str) -> Json:
     value = fields.get(key)
     return value if isinstance(value, dict) else {}
+
+
+def questions_in(messages: Iterable[Json]) -> list[str]:
+    """Only their texts, since programs move cache marks from one request to the next."""
+    texts = (text_in(each.get("content")) for each in messages if each.get("role") == "user")
+    return [text for text in texts if text]
 
 
 def tool_names(names: Iterable[object]) -> set[str] | None:

@@ -14,6 +14,7 @@ from runlens_stream.integrations.wire.dialect import (
     inner,
     joined,
     objects,
+    questions_in,
     reported_cost,
     reported_error,
     tool_names,
@@ -35,14 +36,9 @@ class Messages(Dialect):
     def read_request(self, body: Json) -> Request:
         messages = objects(body.get("messages"))
         latest = takewhile(lambda message: message.get("role") != "assistant", reversed(messages))
-        questions = (
-            message
-            for message in reversed(messages)
-            if message.get("role") == "user" and not _results(message)
-        )
         return Request(
             results=[result for message in reversed(list(latest)) for result in _results(message)],
-            question=next(questions, None),
+            questions=questions_in(messages),
             tools=tool_names(tool.get("name") for tool in objects(body.get("tools"))),
             forces_tool=inner(body, "tool_choice").get("type") == "tool",
             user_id=inner(body, "metadata").get("user_id"),

@@ -12,6 +12,7 @@ from runlens_stream.integrations.wire.dialect import (
     inner,
     joined,
     objects,
+    questions_in,
     reported_cost,
     reported_error,
     tool_names,
@@ -39,11 +40,10 @@ class Responses(Dialect):
     def read_request(self, body: Json) -> Request:
         given = body.get("input")
         items = objects(given)
-        questions = (item for item in reversed(items) if item.get("role") == "user")
         conversation = body.get("conversation")
         return Request(
             results=_latest_results(items),
-            question=given if isinstance(given, str) else next(questions, None),
+            questions=[given] if isinstance(given, str) else questions_in(items),
             follows=body.get("previous_response_id"),
             tools=tool_names(_name_of(tool) for tool in objects(body.get("tools"))),
             forces_tool=inner(body, "tool_choice").get("type") == "function",

@@ -11,8 +11,9 @@ from workflows import Context
 from workflows.events import HumanResponseEvent, InputRequiredEvent
 from workflows.runtime.types.results import WaitingForEvent
 
-from runlens_stream.integrations.recording.calls import LiveCall, LiveRun
+from runlens_stream.integrations.recording.calls import LiveCall
 from runlens_stream.integrations.recording.context import current_call, enclosing
+from runlens_stream.integrations.recording.live_run import LiveRun
 from runlens_stream.integrations.steps import Step, StepError
 from runlens_stream.integrations.watching.llama_index.streams import SOURCE
 from runlens_stream.integrations.watching.tracer import Tracer
