@@ -17,6 +17,18 @@ def deltas_of(events):
     return "".join(delta["data"]["text"] for delta in of_type(events, "llm.delta"))
 
 
+def test_what_was_streamed_stays_beside_a_response_that_lacks_it(root):
+    with record("run", root=root) as run, run.llm("m") as call:
+        call.reasoning("Hm.")
+        call.text("Hi")
+        call.response("Hi!", finish_reason="stop")
+    (answer,) = of_type(stored(root), "llm.responded")[0]["data"]["response"]
+    assert answer["parts"] == [
+        {"type": "reasoning", "content": "Hm."},
+        {"type": "text", "content": "Hi!"},
+    ]
+
+
 def test_labels_prompts_text_and_results_are_stored_sanitized(root):
     labels = {
         "session_id": "conv-42",

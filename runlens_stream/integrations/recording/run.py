@@ -108,14 +108,24 @@ class ModelCall(Block):
         self._chunks: dict[str, list[str]] = {}
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        chunks, self._chunks = self._chunks, {}
-        parts = [{"type": key, "content": "".join(texts)} for key, texts in chunks.items()]
-        if parts and not self._step.output:
-            self._step.output = [{"role": "assistant", "parts": parts}]
+        self._join_chunks()
         super().__exit__(kind, error, traceback)
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self.__exit__(kind, error, traceback)
+
+    def _join_chunks(self) -> None:
+        """Into the answer, unless `response` was given that kind of part whole."""
+        chunks, self._chunks = self._chunks, {}
+        first, *others = self._step.output or [{"role": "assistant", "parts": []}]
+        given = {part["type"] for part in first["parts"]}
+        parts = [
+            {"type": kind, "content": "".join(texts)}
+            for kind, texts in chunks.items()
+            if kind not in given
+        ]
+        if parts:
+            self._step.output = [first | {"parts": parts + first["parts"]}, *others]
 
     def text(self, chunk: str | None) -> None:
         """The next stretch of the answer, which is shown at once. None and "" are passed over."""

@@ -183,6 +183,8 @@ class RunLensCallback(BaseCallbackHandler):
             self._tracer.end(SOURCE, run_id)
             if turn := self._turns.pop(run_id):
                 failure = call.step.failure or raised
+                if not (failure or turn.request.forces_tool):
+                    turn.loop.announce_offers()
                 self._tracer.loops.leave(turn.loop, turn.request, turn.answer, failure)
 
     def _read_output(self, call: LiveCall, response: LLMResult) -> list[Generation]:

@@ -35,16 +35,23 @@ def _result(message: ToolMessage) -> ToolResult:
 def request_of(
     prompt: list[BaseMessage], results: list[ToolResult], options: dict[str, Any], model: Step
 ) -> Request:
-    choice = options.get("tool_choice")
     return Request(
         results=results,
         questions=[str(each.text) for each in prompt if isinstance(each, HumanMessage)],
-        forces_tool=isinstance(choice, dict) and choice.get("type") in ("function", "tool"),
+        forces_tool=_forces_tool(options),
         session_id=model.session_id,
         user_id=model.user_id,
         tags=model.tags,
         metadata=model.metadata,
     )
+
+
+def _forces_tool(options: dict[str, Any]) -> bool:
+    choice = options.get("tool_choice")
+    kind = choice.get("type") if isinstance(choice, dict) else choice
+    if kind in ("required", "any"):
+        return len(options.get("tools") or ()) == 1
+    return kind in ("function", "tool")
 
 
 def label(step: Step, details: dict[str, Any]) -> None:

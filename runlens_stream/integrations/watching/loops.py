@@ -41,6 +41,14 @@ class Loop:
         offered = [(offer.tool.name, offer.tool.digest) for offer in self.run.timeline.offers]
         return (tool.name, tool.digest) in offered
 
+    def announce_offers(self) -> None:
+        """No framework is there to report the tool calls that its model has asked for."""
+        timeline = self.run.timeline
+        for offer in timeline.offers:
+            if offer.tool.call_id and not offer.is_announced:
+                offer.is_announced = True
+                self.run.send(timeline.offer(offer.tool.call_id, offer))
+
     def end(self, failure: StepError | None) -> None:
         if self.root and not self.has_ended:
             self.root.step.failure = failure

@@ -76,12 +76,12 @@ def test_a_loop_on_a_langchain_model_is_one_run(provider, runs, run_tool):
 def test_a_langchain_tool_that_no_model_asked_for_joins_no_loop(provider, runs):
     chat_model(provider.script([ASKS])).bind_tools([weather]).invoke("Weather?")
     weather.invoke({"city": "Rome"})
-    assert sorted(counts(events)[3] for events in runs()) == [0, 1]
-    assert len(runs()) == 2
+    assert sorted(types(events)[-1] for events in runs()) == ["run.completed", "tool.requested"]
 
 
-def test_a_tool_that_a_langchain_model_must_call_is_its_answer(provider, runs):
-    model = chat_model(provider.script([ASKS])).bind_tools([weather], tool_choice="weather")
+@pytest.mark.parametrize("choice", ["weather", "any"])
+def test_a_tool_that_a_langchain_model_must_call_is_its_answer(provider, runs, choice):
+    model = chat_model(provider.script([ASKS])).bind_tools([weather], tool_choice=choice)
     model.invoke("Weather?")
     assert types(runs()[0])[-2:] == ["llm.responded", "run.completed"]
 

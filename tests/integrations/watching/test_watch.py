@@ -252,10 +252,15 @@ def test_the_users_provider_is_joined_and_gets_no_prompts_on_our_account(root):
         import pydantic_ai, runlens_stream
         runlens_stream.watch()
         pydantic_ai.Agent("test").run_sync("a private question")
+        own = {"gen_ai.operation.name": "invoke_agent"}
+        provider.get_tracer("own").start_span("clerk", attributes=own).end()
     """
     exported = run_python(code, root.parent, without=NATIVE).stdout
     assert "invoke_agent" in exported and "private" not in exported
-    assert types(runs_in(root)[0])[2:] == ["llm.requested", "llm.responded", "run.completed"]
+    assert sorted(types(events)[2:] for events in runs_in(root)) == [
+        ["llm.requested", "llm.responded", "run.completed"],
+        ["run.completed"],
+    ]
 
 
 @pytest.mark.parametrize(
