@@ -19,6 +19,7 @@ _READ_CHARACTERS = 4096
 _ERROR_TEXT = re.compile(
     r"(?i:(?:tool )?(?:error|exception):|error (?:executing|invoking|calling|running) )"
     r"|(?P<code>[A-Z]\w*(?:Error|Exception))[:(]"
+    r"|An error occurred while running the tool"  # OpenAI Agents, with its tracing disabled
     r"|Traceback \(most recent call last\)"
 )
 

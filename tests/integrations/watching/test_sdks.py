@@ -100,6 +100,7 @@ def test_a_result_that_could_be_either_users_joins_neither(runs):
         ("KeyError: 'city'", True),
         ('{"error": {"message": "no such city"}}', True),
         ('{"isError": true, "content": [{"type": "text", "text": "no"}]}', True),
+        ("An error occurred while running the tool. Please try again.", True),
         ("Errors found: 0", False),
         ("Error rates fell in May", False),
         ('{"error": null, "rain": true}', False),
