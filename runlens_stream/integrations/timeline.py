@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from runlens_stream.events.parts import without_media_bytes
 from runlens_stream.explain.outcomes import WAITING
 from runlens_stream.integrations.history import History, spread
 from runlens_stream.integrations.offers import Offer, Offers, ToolResult
@@ -91,7 +92,7 @@ class Timeline:
         if step.kind == "llm":
             data |= self._answer(step)
         elif step.kind == "tool":
-            data |= {"status": "succeeded", "result": step.output}
+            data |= {"status": "succeeded", "result": without_media_bytes(step.output)}
             if step.failure:
                 data |= {"status": step.failure.status, "retryable": step.failure.retryable}
         else:

@@ -3,6 +3,7 @@ import sys
 
 import pytest
 
+import runlens_stream
 from tests.docs.test_docs import first_block
 from tests.support import clients
 from tests.support.conversations import Agent, asks, delta, plain, result, said, tool_events
@@ -134,3 +135,10 @@ OWN_RECORDS = [
 async def test_an_image_that_a_tool_gives_is_named_without_its_bytes(api, given, shown):
     await send(api, tool_events("a", result=given))
     assert (await get(api))["messages"][-1]["parts"][0]["response"] == shown
+
+
+def test_a_recorded_tools_image_is_not_stored(root):
+    with runlens_stream.record("run", root=root) as run, run.tool("screenshot") as tool:
+        tool.result([MCP_IMAGE | {"data": "AAAA" * 100_000}])
+    [ending] = [e for e in runlens_stream.read_run("run", root).events if "result" in e.data]
+    assert ending.data["result"] == [IMAGE | {"size": 300_000}]
