@@ -95,7 +95,7 @@ class Exchange:
 
     def _begin(self, content: bytes) -> None:
         step = self._step
-        body = from_json(content)
+        body = from_json(content, cache_strings="keys")
         self._request = self._dialect.read_request(body)
         if body.get("stream"):
             self._body = EventStream(self._dialect, self._on_chunk)

@@ -45,10 +45,8 @@ class Tap:
 
     def take_chunk(self, chunk: bytes) -> None:
         self._is_reading = False
-        try:
+        with self._tracer.guard():
             self._exchange.feed(chunk)
-        except Exception as error:  # noqa: BLE001 - `guard` would cost as much as the reading
-            self._tracer.recorder.report(error)
 
     def take_error(self, error: BaseException) -> None:
         if isinstance(error, StopIteration | StopAsyncIteration):

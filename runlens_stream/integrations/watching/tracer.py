@@ -1,9 +1,8 @@
 """Following the calls that frameworks report, and giving each its run."""
 
-import contextlib
 import sys
 import time
-from collections.abc import Callable, Container, Hashable, Iterable, Iterator
+from collections.abc import Callable, Container, Hashable, Iterable
 from functools import partial
 
 from runlens_stream._support.cache import LruCache
@@ -22,6 +21,22 @@ from runlens_stream.integrations.watching.loops import Loops
 _SETTLING_SECONDS = 0.05
 
 
+class _Guard:
+    """Not a generator, which would cost several times as much, and is entered for each chunk."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+
+    def __enter__(self) -> None:
+        return None
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if not isinstance(error, Exception):
+            return False
+        self._recorder.report(error)
+        return True
+
+
 class Tracer:
     """Any thread may use it. A framework's keys need only be unique among its own."""
 
@@ -38,13 +53,9 @@ class Tracer:
         self.is_active = True
         self._paused: LruCache[str, LiveRun] = LruCache(10_000)
 
-    @contextlib.contextmanager
-    def guard(self) -> Iterator[None]:
+    def guard(self) -> "_Guard":
         """For every callback from a framework, so that none raises into the agent."""
-        try:
-            yield
-        except Exception as error:  # noqa: BLE001
-            self.recorder.report(error)
+        return _Guard(self.recorder)
 
     def find(self, source: str, key: Hashable) -> LiveCall | None:
         entry = self._open.get((source, key))
