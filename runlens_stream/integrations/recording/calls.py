@@ -53,7 +53,7 @@ class LiveCall:
         self._quotes_content = quotes_content  # in its error's message
         self._last_agent_failure: StepError | None = None
         self._error_at_start = id(sys.exception())  # one that is being cleaned up after
-        self._read_wire: Callable[[], None] | None = None
+        self._end_wire: Callable[[], None] | None = None
         self._live_text: LiveText | None = None
         self._text_source: tuple[str, bool] | None = None
         self._lock = threading.RLock()
@@ -77,11 +77,11 @@ class LiveCall:
             holder = holder.parent._holder()
         return holder.anchor if holder else None
 
-    def attach_wire(self, wire: Step, read_answer: Callable[[], None]) -> None:
-        """This model call's request is going out. `read_answer` is called before it closes."""
+    def attach_wire(self, wire: Step, end_wire: Callable[[], None]) -> None:
+        """This model call's request is going out. `end_wire` is called before it closes."""
         with self._lock:
             self.wire = wire
-            self._read_wire = read_answer
+            self._end_wire = end_wire
             was_shown = self.is_shown
             self.open()
             if was_shown and self.run and not self.step.input:
@@ -140,8 +140,8 @@ class LiveCall:
 
     def close(self, final: Step | None = None) -> None:
         """`final` replaces what was known of the step, but for the ids already written."""
-        if self._read_wire:
-            self._read_wire()
+        if self._end_wire:
+            self._end_wire()
         if self._live_text:
             self._live_text.close()
         with self._lock:
@@ -172,7 +172,7 @@ class LiveCall:
             self._write_ending()
             # Closed calls are kept for a while, so they let go of their content.
             step.input = step.output = None
-            self.model_call = self.wire = self._read_wire = self._live_text = None
+            self.model_call = self.wire = self._end_wire = self._live_text = None
 
     def _is_cut_by_sigterm(self) -> bool:
         error = sys.exception()

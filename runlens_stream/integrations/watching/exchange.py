@@ -88,7 +88,7 @@ class Exchange:
         step.ended = time.time()
         if call.step is step:
             call.close()
-        if not step.failure:
+        if is_whole and not step.failure:
             self._note_tools(call, answer)
         if self._loop:
             self._tracer.loops.leave(self._loop, self._request, answer, step.failure)
@@ -121,7 +121,7 @@ class Exchange:
             step.retried = [*(failed.retried or ()), failed.failure.code if failed.failure else ""]
         self._call = call
         self._note_results(call.parent)
-        call.attach_wire(step, self._read_answer_so_far)
+        call.attach_wire(step, self.end)
 
     def _note_results(self, around: LiveCall | None) -> None:
         if self._request.results and around and (run := around.find_run()):
@@ -132,10 +132,6 @@ class Exchange:
             self._step.first_token_ms = round((time.perf_counter() - self._sent_at) * 1000, 3)
         if self._call:
             self._call.write(_WRITER, kind, chunk, capture=self._content.capture)
-
-    def _read_answer_so_far(self) -> None:
-        """For a call that its owner ends first. The owner knows better why."""
-        self.end()
 
     def _read_answer(self) -> Answer:
         step = self._step

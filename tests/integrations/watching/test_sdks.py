@@ -1,5 +1,6 @@
 """Bare SDKs, in the cases that the conformance table does not have."""
 
+import contextlib
 import contextvars
 import gc
 import json
@@ -150,6 +151,18 @@ def test_a_loop_ends_with_its_program(provider, root, last_line, ending, code):
 def test_a_dropped_stream_is_cancelled(client_for, runs):
     ask(client_for(Turn("It rains", stall=True)), stream=True)
     gc.collect()
+    assert types(runs()[0])[-2:] == ["llm.cancelled", "run.cancelled"]
+
+
+def test_arguments_that_a_cancellation_cuts_short_are_no_failed_tool(runs):
+    call = {"index": 0, "id": "c1", "function": {"name": "weather", "arguments": '{"ci'}}
+    frame = f"data: {json.dumps({'choices': [{'delta': {'tool_calls': [call]}}]})}\n\n"
+    transport = httpx2.MockTransport(lambda _: httpx2.Response(200, content=iter([frame.encode()])))
+    client = openai.OpenAI(api_key="made-up", http_client=httpx2.Client(transport=transport))
+    with contextlib.suppress(KeyboardInterrupt), record() as run, run.llm("m"):
+        stream = ask(client, stream=True)
+        next(stream)
+        raise KeyboardInterrupt
     assert types(runs()[0])[-2:] == ["llm.cancelled", "run.cancelled"]
 
 
