@@ -108,7 +108,7 @@ def many_answers(agents=200, seconds=90):
         figure(f"{name}: p99", p99, "ms", ("<", 250), f"median {number(median)} ms; {note}")
         growth = memory[-1] - memory[-2]
         thirds = f"{', '.join(map(number, memory))} MiB after each third"
-        figure(f"{name}: growth in the last third", growth, "MiB", ("<", 10), thirds)
+        figure(f"{name}: growth in the last third", growth, "MiB", ("<", 1), thirds)
 
 
 def chunk_cost(seconds=5):
