@@ -12,11 +12,11 @@ last one is then two ranges, however long the conversation is. `explain/prompts.
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import compress, count
-from operator import ne
+from itertools import compress
 from typing import Any, NamedTuple
 
 from runlens_stream._support.cache import LruCache
+from runlens_stream._support.sequences import shared_start
 from runlens_stream.events.messages import Message
 from runlens_stream.integrations.digests import Digests, digested, fitting_groups
 
@@ -139,7 +139,7 @@ def _longest_match(earlier: list[_Exchange], prompt: Digests, index: int) -> _Ma
         while min(len(said) - start, len(wanted)) > longest:
             # One message says whether it can be longer, and spares most comparisons.
             if said[start + longest] == wanted[longest]:
-                length = _common_length(said[start:], wanted)
+                length = shared_start(said[start:], wanted)
                 if length > longest:
                     best = _Match(exchange, start, length)
                     longest = length
@@ -150,10 +150,6 @@ def _longest_match(earlier: list[_Exchange], prompt: Digests, index: int) -> _Ma
     return best
 
 
-def _common_length(one: list[int], other: list[int]) -> int:
-    return next(compress(count(), map(ne, one, other)), min(len(one), len(other)))
-
-
 def _ranges(match: _Match, prompt: _Exchange, index: int) -> Iterator[dict[str, Any]]:
     """As much of the match as can be referred to, with or without its reasoning."""
     length = match.length - _is_asked_again(match, prompt, index)
@@ -161,8 +157,8 @@ def _ranges(match: _Match, prompt: _Exchange, index: int) -> Iterator[dict[str, 
     sent = prompt.digests.thought[index : index + length]
     done = 0
     while done < length:
-        same = _common_length(stored[done:], sent[done:])
-        bare = _common_length([0] * (length - done), sent[done:])
+        same = shared_start(stored[done:], sent[done:])
+        bare = shared_start([0] * (length - done), sent[done:])
         if not (same or bare):
             return
         start = match.start + done

@@ -1,8 +1,8 @@
 """The end of a streamed text, by which its next chunk is sanitized."""
 
-import os
 from typing import NamedTuple
 
+from runlens_stream._support.sequences import shared_start
 from runlens_stream.events.sanitizing.paths import EXTERNAL_PATH
 from runlens_stream.events.sanitizing.shapes import open_pem_block
 from runlens_stream.events.sanitizing.text import clean_whole
@@ -68,11 +68,6 @@ class Context(NamedTuple):
             start = start[: start.rindex("\n")]
             end = end[end.index("\n") :]
         return Context(start + end, clean_whole(start + end, folders))
-
-
-def shared_start(one: str, other: str) -> int:
-    """How many characters they have in common before they differ."""
-    return len(os.path.commonprefix((one, other)))  # noqa: RUF071 - they are no paths
 
 
 def _news(before: str, after: str, chunk: str) -> str:

@@ -7,8 +7,9 @@ Invariants:
   the more must arrive before they look again.
 """
 
+from runlens_stream._support.sequences import shared_start
 from runlens_stream.events.limits import KIB
-from runlens_stream.events.sanitizing.context import Context, shared_start
+from runlens_stream.events.sanitizing.context import Context
 from runlens_stream.events.sanitizing.text import clean_whole
 from runlens_stream.events.sanitizing.unsettled import end_of_words, ends_sentence, settled_length
 

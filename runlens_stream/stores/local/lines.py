@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple, TypeGuard
 
+from runlens_stream._support.sequences import shared_start
 from runlens_stream.errors import InvalidEventError
 from runlens_stream.events.codec import is_in_stored_form, parse_json, read_event, with_text
 from runlens_stream.events.deltas import Chunk, DeltaContexts, chunk_of
@@ -21,7 +22,6 @@ from runlens_stream.events.entries import START, Entry, Position, Problem, Recor
 from runlens_stream.events.model import ObservabilityEvent, is_run_id
 from runlens_stream.events.plain import plain_event, starts_plain_log
 from runlens_stream.events.sanitize import SANITIZER_VERSION
-from runlens_stream.events.sanitizing.context import shared_start
 from runlens_stream.stores.local.layout import is_ours
 
 BLANK = b" \t\r\n\xef\xbb\xbf"  # with the bytes of a BOM
