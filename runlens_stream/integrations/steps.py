@@ -15,7 +15,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from runlens_stream.events.messages import Message, as_messages
-from runlens_stream.events.parts import parse_if_json as parse_if_json
+from runlens_stream.events.parts import parse_if_json
 from runlens_stream.integrations.recent_prompts import prompt_messages
 
 Kind = Literal[

@@ -108,13 +108,13 @@ class LiveCall:
 
     def write(self, source: str, kind: str, chunk: str, *, capture: bool) -> None:
         """A chunk of `text` or `reasoning`. One of any other kind is only a sign of progress."""
-        live = self.live_text(source, capture=capture)
+        live = self._live_text_for(source, capture=capture)
         if live and kind in ("text", "reasoning"):
             live.add(kind, chunk)
         elif live:
             live.progress()
 
-    def live_text(self, source: str, *, capture: bool) -> LiveText | None:
+    def _live_text_for(self, source: str, *, capture: bool) -> LiveText | None:
         """Where `source` writes the answer as it comes. None if another source does so already.
 
         One that has the text takes over from one that may only report progress.

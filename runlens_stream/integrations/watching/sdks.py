@@ -8,7 +8,7 @@ Three places are wrapped, and each passes its arguments, result and exception on
 
 import contextlib
 import importlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
@@ -20,6 +20,7 @@ from runlens_stream.integrations.steps import Step, StepError
 from runlens_stream.integrations.watching.exchange import Exchange
 from runlens_stream.integrations.watching.tap import Tap
 from runlens_stream.integrations.watching.tracer import Tracer
+from runlens_stream.integrations.watching.wrapping import descendants
 from runlens_stream.integrations.wire.chat import ChatCompletions, Embeddings
 from runlens_stream.integrations.wire.dialect import Dialect
 from runlens_stream.integrations.wire.messages import Messages
@@ -62,7 +63,7 @@ class Sdks:
             (base.AsyncAPIClient, self._request_async),
         ):
             # An instrumentor that came first has put the original method on a subclass.
-            for owner in _family(client):
+            for owner in (client, *descendants(client)):
                 if "request" in vars(owner) or owner is client:
                     wrap_function_wrapper(owner, "request", partial(wrapper, sdk))
         if not self._awaits_http:
@@ -147,12 +148,6 @@ class Sdks:
                 sending.exchange.attempt_failed(error)
 
         return Leaving(leave)
-
-
-def _family(cls: Any) -> Iterator[type]:
-    yield cls
-    for subclass in cls.__subclasses__():
-        yield from _family(subclass)
 
 
 def _conclude(tracer: Tracer, sending: _Sending, error: BaseException | None) -> None:

@@ -193,14 +193,14 @@ def follow_subclasses(tracer: Tracer, kind: type[Invocation], base: Any, *method
         with tracer.guard():
             visit(subclass)
 
-    for subclass in _descendants(base):
+    for subclass in descendants(base):
         visit(subclass)
     base.__init_subclass__ = classmethod(on_subclass)
 
 
-def _descendants(base: type) -> set[type]:
+def descendants(base: type) -> set[type]:
     children: list[type] = base.__subclasses__()
-    return set(children).union(*map(_descendants, children))
+    return set(children).union(*map(descendants, children))
 
 
 def is_directly_in(source: str, step: Step) -> bool:
